@@ -1,0 +1,1 @@
+"""Activations. Each gives the function itself and its Gaussian kernel."""

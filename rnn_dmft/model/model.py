@@ -1,0 +1,142 @@
+"""The model that both the theory and the finite networks solve."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..checks import FINITE, MOMENT, NON_NEGATIVE, POSITIVE
+from ..numerics.arrays import describe, working_dtype
+from .activations.base import Activation
+from .activations.smooth import Smooth
+from .activations.tanh import Tanh
+from .parameters import Parameterised, parameter
+from .rules.base import Rule
+from .rules.delta import DeltaRule
+from .targets.base import Constant, Target
+from .targets.signal import Signal
+
+
+class Model(Parameterised):
+    """A random recurrent network whose readout learns a target and is fed back.
+
+        τ x' = -x + g J φ(x) + σ u ŷ,     ŷ = v · φ(x) / N,     v' = α (ŷ* - ŷ) φ(x) - γ v
+
+    with J_ij ~ N(0, 1/N), u_i ~ N(0, 1) and v(0) = 0 (Vaidya, arXiv:2609.19288, whose case is
+    gain 1.3 and target 1).
+
+    Args:
+        gain: g. With tanh the untrained network is chaotic above 1.
+        learning_rate: α, in inverse time.
+        target: ŷ*: a number, a vector, `Sinusoid`, `Sampled`, `Steps` or a function of time.
+        feedback_scale: σ.
+        time_constant: τ.
+        initial_variance: None starts from the untrained network's steady state. A number starts
+            from a Gaussian x(0) of that variance, independent of J.
+        activation: φ: `Tanh()`, `Erf()` or a smooth saturating JAX function.
+        rule: `DeltaRule()`, as written above, or `LeastSquares()`.
+        weight_decay: γ, in inverse time.
+        learning_stop: the time from which v is frozen, while the loop stays closed.
+    """
+
+    gain: Array = parameter(NON_NEGATIVE)
+    learning_rate: Array = parameter(NON_NEGATIVE)
+    target: Array | Target = parameter(FINITE, (0, 1))
+    feedback_scale: Array = parameter(FINITE)
+    time_constant: Array = parameter(POSITIVE)
+    initial_variance: Array | None = parameter(NON_NEGATIVE)
+    activation: Activation
+    rule: Rule
+    weight_decay: Array = parameter(NON_NEGATIVE)
+    learning_stop: Array | None = parameter(MOMENT)
+
+    def __init__(
+        self,
+        gain: ArrayLike,
+        learning_rate: ArrayLike = 0.01,
+        target: Any = 1.0,
+        *,
+        feedback_scale: ArrayLike = 1.0,
+        time_constant: ArrayLike = 1.0,
+        initial_variance: ArrayLike | None = None,
+        activation: Any = Tanh(),  # noqa: B008
+        rule: Rule = DeltaRule(),  # noqa: B008
+        weight_decay: ArrayLike = 0.0,
+        learning_stop: ArrayLike | None = None,
+    ) -> None:
+        self._convert(
+            gain=gain,
+            learning_rate=learning_rate,
+            feedback_scale=feedback_scale,
+            time_constant=time_constant,
+            weight_decay=weight_decay,
+        )
+        self.initial_variance = self.learning_stop = None
+        optional = {"initial_variance": initial_variance, "learning_stop": learning_stop}
+        self._convert(**{name: value for name, value in optional.items() if value is not None})
+
+        for name, value in {"target": target, "activation": activation, "rule": rule}.items():
+            if isinstance(value, type):
+                raise TypeError(f"{name} is the class {value.__name__}; call it to get an instance")
+        if callable(target):
+            self.target = target if isinstance(target, Target) else Signal(target)
+        else:
+            self._convert(target=target)
+            if jnp.size(self.target) == 0:  # pyright: ignore
+                raise ValueError("target is empty; give a number, or one for each output")
+        if not callable(activation):
+            raise TypeError(
+                f"activation must be rd.Tanh(), rd.Erf() or a function, got {activation!r}"
+            )
+        self.activation = activation if isinstance(activation, Activation) else Smooth(activation)
+        if not isinstance(rule, Rule):
+            raise TypeError(f"rule must be rd.DeltaRule() or rd.LeastSquares(), got {rule!r}")
+        self.rule = rule
+
+    @property
+    def signal(self) -> Target:
+        """The target as a function of time, even if it is constant."""
+        return self.target if isinstance(self.target, Target) else Constant(self.target)
+
+    @property
+    def start(self) -> str:
+        """The initial condition, in words."""
+        if self.initial_variance is None:
+            return "steady start"
+        return f"Gaussian start, variance {describe(self.initial_variance)}"
+
+    def valid(self) -> Array:
+        return super().valid() & self.signal.valid()
+
+    def breaks(self) -> Array:
+        """Times at which the equations have a kink or a jump, in no order."""
+        stop = jnp.zeros(0) if self.learning_stop is None else self.learning_stop[None]
+        return jnp.concatenate([self.signal.breaks(), stop])
+
+    def is_learning(self, t: Array) -> Array:
+        return jnp.array(True) if self.learning_stop is None else t < self.learning_stop
+
+    def constant_target(self, purpose: str) -> Array:
+        """The target as a vector. Refuses a moving one, for which `purpose` has no meaning."""
+        if isinstance(self.target, Target):
+            raise ValueError(
+                f"{purpose} needs a constant target, got {self.target!r}; "
+                "rd.solve and rd.crossing_time take moving ones"
+            )
+        return jnp.atleast_1d(self.target)
+
+
+def as_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be an rd.Model, got {model!r}")
+    return model
+
+
+def in_working_precision(model: Model) -> Model:
+    """For a model that was built before the user turned float64 on."""
+    return jax.tree.map(
+        lambda leaf: leaf.astype(working_dtype()) if eqx.is_inexact_array(leaf) else leaf, model
+    )

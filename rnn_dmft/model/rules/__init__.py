@@ -1,0 +1,1 @@
+"""Learning rules. Each gives its network equations and their mean field."""

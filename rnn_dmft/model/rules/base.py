@@ -1,0 +1,57 @@
+"""What the network and the theory need from a learning rule."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from ..parameters import Parameterised
+
+
+class Lesson(NamedTuple):
+    """One block of learning, as a rule sees it. `n` counts the nodes of the history.
+
+    Attributes:
+        past: C between the block's nodes and the history's, shape (nodes, n).
+        square: C among the block's nodes.
+        rate: the learning rate α.
+        duration: how long the block learns: its length, or 0 after the learning stop.
+    """
+
+    past: Array
+    square: Array
+    rate: Array
+    duration: Array
+
+
+class Rule(Parameterised):
+    """A rule of the form v' = (ŷ* - ŷ) d - γ v, which chooses the direction d.
+
+    In a network d is a vector. In the theory every vector is a combination of the activities
+    φ(x(s)) at the nodes s, and inner products between activities are the correlation C.
+    """
+
+    def network_memory(self, size: int) -> Any:
+        """The rule's own state in a network, before learning."""
+        return None
+
+    @abc.abstractmethod
+    def network_direction(self, memory: Any, activity: Array, rate: Array) -> tuple[Array, Any]:
+        """d, and the time derivative of the memory."""
+
+    def theory_memory(self, nodes: int) -> Any:
+        """The rule's own part of a history of this many nodes, before learning."""
+        return None
+
+    @abc.abstractmethod
+    def overlap(self, memory: Any, lesson: Lesson) -> Array:
+        """Entry [i, j] is φ(t_i) · d(t_j) / N, for the nodes of a block."""
+
+    @abc.abstractmethod
+    def learn(self, memory: Any, lesson: Lesson, amounts: Array) -> tuple[Array, Array, Any]:
+        """Σ_j amounts[j] d(t_j) as weights on the past and on the block, and the new memory."""
+
+    def compress(self, memory: Any, fold: Callable[[Array], Array]) -> Any:
+        """The memory after two panels merge. `fold` does it for weights on a first axis."""
+        return memory

@@ -1,0 +1,58 @@
+"""Recursive least squares, the rule of FORCE learning."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from ...numerics.collocation import radau
+from .base import Lesson, Rule
+
+
+class LeastSquares(Rule):
+    """v' = (ŷ* - ŷ) Pφ, with P' = -Pφ φᵀP / N and P(0) = α I.
+
+    Both sides hold only what has been taken from P. A network holds the N × N matrix I - P/α.
+    The theory holds Q in P = α (I - Φ Q Φᵀ / N), where the columns of Φ are the activities at
+    the history's nodes. Q merges with the panels, so its size does not grow with time.
+    """
+
+    def network_memory(self, size: int) -> Array:
+        return jnp.zeros((size, size))
+
+    def network_direction(self, memory: Array, activity: Array, rate: Array) -> tuple[Array, Array]:
+        whitened = activity - memory @ activity
+        return rate * whitened, rate / len(activity) * jnp.outer(whitened, whitened)
+
+    def theory_memory(self, nodes: int) -> Array:
+        return jnp.zeros((nodes, nodes))
+
+    def overlap(self, memory: Array, lesson: Lesson) -> Array:
+        _, novelty, mixing = _whiten(memory, lesson)
+        return novelty @ mixing
+
+    def learn(self, memory: Array, lesson: Lesson, amounts: Array) -> tuple[Array, Array, Array]:
+        known, novelty, mixing = _whiten(memory, lesson)
+        added = lesson.rate * mixing @ amounts
+        count = len(novelty)
+        mass = jnp.diag(lesson.duration * radau(count).weights)
+        middle = lesson.rate * jnp.linalg.solve(jnp.eye(count) + mass @ novelty, mass)
+        basis = jnp.concatenate([-known, jnp.eye(count)])
+        return -known @ added, added, jnp.pad(memory, (0, count)) + basis @ middle @ basis.T
+
+    def compress(self, memory: Array, fold: Callable[[Array], Array]) -> Array:
+        return fold(fold(memory).T).T
+
+
+def _whiten(memory: Array, lesson: Lesson) -> tuple[Array, Array, Array]:
+    """The block's activities Φ against P₀, the value of P at the block's start.
+
+    Returns the part of Φ that the past explains, S = Φᵀ P₀ Φ / N, and the matrix whose column j
+    gives P(t_j) φ(t_j) in terms of P₀Φ. That column is exact by the Woodbury identity, since
+    the inverse of P grows by the integral of φ φᵀ / N.
+    """
+    known = memory @ lesson.past.T
+    novelty = lesson.rate * (lesson.square - lesson.past @ known)
+    identity = jnp.eye(len(novelty))
+    systems = identity + lesson.duration * radau(len(novelty)).partial_mass @ novelty
+    return known, novelty, jnp.linalg.solve(systems, identity[..., None])[..., 0].T

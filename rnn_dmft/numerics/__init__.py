@@ -1,0 +1,1 @@
+"""Quadrature, collocation, roots and loops. Nothing here knows of networks."""

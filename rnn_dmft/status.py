@@ -1,0 +1,114 @@
+"""How a computation ended. Failure is data until `Status.check` raises it."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .numerics.arrays import concrete
+
+# Stored results hold positions in this table, so new entries go at the end.
+MESSAGES = {
+    "success": "the result is within tolerance",
+    "never": "that time never comes",
+    "not_by_t_max": "that time does not come by t_max",
+    "invalid": "a traced argument is NaN or out of range; call with plain values to see which",
+    "history_full": "the past does not fit in the history panels; pass a larger history=",
+    "activation_unresolved": (
+        "the series for the activation is too short at this variance; pass "
+        "rd.Tanh(max_variance=...) or rd.Smooth(function, terms=...) with a larger value, and "
+        "check that the function is smooth and saturates"
+    ),
+    "step_too_small": (
+        "no step is short enough to meet the tolerance; declare the target's jumps, "
+        "loosen tolerance=, or use float64"
+    ),
+    "too_many_steps": (
+        "the step limit was reached; shorten the run, or for slow learning use the "
+        "quasi-static method"
+    ),
+    "needs_t_max": (
+        "with weight decay, a learning stop or a moving target no horizon can be found; pass t_max="
+    ),
+    "not_converged": "the iteration did not converge; use float64 or a closer starting point",
+    "not_covered": "this approximation does not cover the model; use the two-time method",
+    "no_solution": "the function does not take that value in the range searched",
+    "jump": "the function jumps over that value",
+    "not_finite": "the function gave NaN",
+    "needs_float64": "rounding in float32 is too large here; turn on jax_enable_x64",
+}
+NAMES = tuple(MESSAGES)
+ANSWERS = 3  # the first entries are answers, the rest failures
+
+
+class SolverError(RuntimeError):
+    """A computation could not give a result that it trusts."""
+
+
+def code(name: str) -> int:
+    if name not in MESSAGES:
+        raise ValueError(f"{name!r} is not a status; choose from {', '.join(NAMES)}")
+    return NAMES.index(name)
+
+
+class Status(eqx.Module):
+    """A verdict, or a batch of them. Compare it with a name: `status == "never"`."""
+
+    code: Array
+
+    @staticmethod
+    def first(**conditions: Any) -> "Status":
+        """The first name whose condition holds, or success."""
+        result = jnp.zeros((), jnp.int32)
+        for name, condition in reversed(conditions.items()):
+            result = jnp.where(condition, code(name), result)
+        return Status(result)
+
+    def then(self, later: "Status") -> "Status":
+        """This verdict, unless it is plain success."""
+        return Status(jnp.where(self.code == 0, later.code, self.code))
+
+    @property
+    def ok(self) -> Array:
+        return self.code < ANSWERS
+
+    @property
+    def name(self) -> Any:
+        """A string, or an array of strings for a batch."""
+        names = np.array(NAMES)[np.asarray(self.code)]
+        return names if names.ndim else str(names)
+
+    @property
+    def message(self) -> str:
+        return "; ".join(f"{name}: {MESSAGES[name]}" for name in np.unique(self.name))
+
+    def failed_with(self, name: str) -> bool:
+        """Whether this is known now to be the named failure."""
+        known = concrete(self.code)
+        return known is not None and bool(np.any(known == code(name)))
+
+    def check(self, throw: bool = True) -> None:
+        """Raise if `throw` and the verdict is known now to be a failure."""
+        known = concrete(self.code) if throw else None
+        if known is not None and np.any(known >= ANSWERS):
+            usage = np.isin(known, [code("invalid"), code("needs_t_max"), code("not_covered")])
+            raise (ValueError if usage.any() else SolverError)(self.message)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return self.code == code(other)
+        return self.code == (other.code if isinstance(other, Status) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+    def __int__(self) -> int:
+        return int(self.code)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.code, dtype)
+
+    def __repr__(self) -> str:
+        return "traced" if concrete(self.code) is None else str(self.name)
