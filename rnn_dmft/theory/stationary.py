@@ -1,0 +1,165 @@
+"""The state of the network at constant output."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.polynomial import legendre
+
+from ..checks import FINITE, Range, as_array
+from ..model.model import Model
+from ..numerics.arrays import epsilon, full_precision, norm, tiny
+from ..numerics.collocation import legendre_sum
+from ..numerics.roots import bracketed_root
+from ..results import Result
+from ..status import Status
+from .driver import attempt, compiled, default_tolerance, masked, precise
+from .orbit import THETA, THETA_WEIGHTS, X_WEIGHTS, Orbit, X, find_orbit, tables
+from .threshold import moments, threshold
+
+LAG = Range("a number", lambda x: x == x)
+
+
+class Stationary(Result):
+    """A stationary state, chaotic or frozen.
+
+    Attributes:
+        output: |ŷ|, the size of the constant output.
+        variance: Δ₀, the variance of x.
+        plateau: Δ∞, the part of it that is static. At a fixed point that is all of it.
+        stability: g² E φ'², above 1 in chaos.
+        lyapunov: the largest Lyapunov exponent of the bulk of the network.
+        decay_time: τ / √(-V''(Δ∞)). In chaos, Δ - Δ∞ falls by e over it at long lags. It
+            diverges on both sides of the transition.
+        well, hilltop: the covariances at which the potential has its minimum and the maximum
+            that the orbit ends on. They merge at the transition; past it both are the variance.
+    """
+
+    model: Model
+    output: Array
+    variance: Array
+    plateau: Array
+    stability: Array
+    lyapunov: Array
+    decay_time: Array
+    well: Array
+    status: Status
+    orbit: Orbit
+
+    @property
+    def chaotic(self) -> Array:
+        return self.orbit.chaotic
+
+    @property
+    def hilltop(self) -> Array:
+        return self.plateau
+
+    def autocovariance(self, lags: ArrayLike) -> Array:
+        """Δ(τ) = E x(t) x(t + τ)."""
+        return _autocovariance(self, as_array("lags", lags, LAG, None))
+
+    def autocorrelation(self, lags: ArrayLike) -> Array:
+        """C(τ) = E φ(x(t)) φ(x(t + τ))."""
+        return _correlation(self, self.autocovariance(lags))
+
+    def potential(self, covariances: ArrayLike) -> Array:
+        """V(Δ) - V(0), where Δ'' = -V'(Δ). It is NaN where |Δ| exceeds the variance."""
+        return _potential(self, as_array("covariances", covariances, FINITE, None))
+
+    def _summary(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in ("output", "variance", "plateau", "lyapunov")}
+
+
+def stationary(model: Model, output: ArrayLike = 0.0, throw: bool = True) -> Stationary:
+    """The state that the network settles in while its output is held at `output`.
+
+    Only the gain, feedback scale, time constant and activation matter. A vector is several
+    outputs of one network; use `jax.vmap` for many states. At gain 1.3 and output 0 the variance
+    is 0.3931662 and the Lyapunov exponent 0.0224238.
+    """
+    output = jnp.atleast_1d(as_array("output", output, FINITE, (0, 1)))
+    return attempt(lambda model: _stationary(model, output), model, throw)
+
+
+@compiled
+def _stationary(model: Model, output: Array) -> Stationary:
+    model = precise(model)
+    field = model.feedback_scale**2 * jnp.sum(output**2)
+    orbit = find_orbit(model, threshold(model), field)
+    unresolved = orbit.chaotic & (model.activation.kernel_error(orbit.variance) > default_tolerance())
+    status = Status.first(invalid=~jnp.all(jnp.isfinite(output)))
+    status = status.then(orbit.status).then(Status.first(activation_unresolved=unresolved))
+
+    energy = _ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
+    energy = jnp.where(orbit.chaotic, energy, 0)
+    slope = jnp.sqrt(model.activation.mean_square_slope(orbit.variance))
+    lyapunov = jnp.where(orbit.chaotic, -energy / (1 + jnp.sqrt(1 - energy)), model.gain * slope - 1)
+
+    force = tables().series @ (1 - tables().mean @ orbit.third)  # -V'(θ) / θ
+    bottom = bracketed_root(lambda x: legendre_sum(force, x), jnp.zeros(()), jnp.ones(()))
+    well = orbit.variance - (orbit.variance - orbit.plateau) * bottom**2
+    values = orbit.variance, orbit.plateau, orbit.stability, lyapunov / model.time_constant
+    values = masked(status, (*values, orbit.decay_time, well), (model, output))
+    return Stationary(model, norm(output), *values, status, orbit)
+
+
+@functools.cache
+def _ritz_basis() -> tuple[np.ndarray, np.ndarray]:
+    """Functions θ^(3/2) p(x) and their x-derivatives, orthonormal for a cubic potential.
+
+    A cubic's ground state is θ^(3/2) itself.
+    """
+    count = 20
+    polynomials = legendre.legvander(2 * X - 1, count - 1)
+    slopes = legendre.legval(2 * X - 1, legendre.legder(np.eye(count), scl=2)).T
+    theta = THETA[:, None]
+    values = theta**1.5 * polynomials
+    slopes = theta**1.5 * slopes - 3 * X[:, None] * theta**0.5 * polynomials
+    normalise = np.linalg.inv(np.linalg.qr(np.sqrt(X_WEIGHTS / THETA)[:, None] * values)[1])
+    return values @ normalise, slopes @ normalise
+
+
+def _ground_energy(orbit: Orbit) -> Array:
+    """The lowest eigenvalue of -∂²/∂τ² - V''(Δ(τ)), with τ in decay times."""
+    values, slopes = _ritz_basis()
+    pace = THETA / orbit.slowness  # dx/dτ
+    well = 1 - tables().integral @ orbit.third
+    mass = (values.T * (X_WEIGHTS / pace)) @ values
+    energy = (slopes.T * (X_WEIGHTS * pace)) @ slopes + (values.T * (X_WEIGHTS * well / pace)) @ values
+    whiten = jnp.linalg.inv(jnp.linalg.cholesky(mass))
+    # The spectrum is far wider than the gap, so its lowest end is found as the inverse's highest.
+    shift = 1 - jnp.min(jax.lax.stop_gradient(well))
+    inverse = jnp.linalg.inv(whiten @ energy @ whiten.T + shift * jnp.eye(len(mass)))
+    return 1 / jnp.linalg.eigvalsh(inverse)[-1] - shift
+
+
+@jax.jit
+@full_precision
+def _autocovariance(state: Stationary, lags: Array) -> Array:
+    return masked(state.status, state.orbit.autocovariance(lags), state.model)
+
+
+@jax.jit
+@full_precision
+def _correlation(state: Stationary, covariance: Array) -> Array:
+    activation = state.model.activation
+    variance = jnp.reshape(state.variance, (1,) * covariance.ndim)
+    moving = activation.kernel(covariance, variance, variance)
+    return jnp.where(state.chaotic, moving, activation.mean_square(state.variance))
+
+
+@jax.jit
+@full_precision
+def _potential(state: Stationary, covariance: Array) -> Array:
+    """Taylor's formula about Δ = 0, with the remainder as an integral of V'''."""
+    model, variance = state.model, jnp.maximum(state.variance, tiny() ** 0.25)
+    found = moments(model.activation, variance)
+    static = (model.feedback_scale * state.output) ** 2 + (model.gain * found.mean) ** 2
+    third = model.activation.curvature(covariance[..., None] * THETA, variance)
+    remainder = model.gain**2 * covariance * (third @ (THETA_WEIGHTS * (1 - THETA) ** 2))
+    bend = (model.gain * found.mean_slope) ** 2 - 1 + remainder
+    inside = jnp.abs(covariance) <= state.variance * (1 + 1e-6 + 8 * epsilon())
+    return jnp.where(inside, covariance * (static + covariance * bend / 2), jnp.nan)

@@ -1,0 +1,210 @@
+"""When things happen during learning: the end of chaos, and the crossing of any level."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..checks import MOMENT, NON_NEGATIVE, as_scalar
+from ..model.model import Model, as_model
+from ..model.targets.base import Target
+from ..numerics.arrays import concrete, full_precision, norm, select
+from ..results import Result
+from ..status import Status
+from .driver import attempt, compiled, masked, precise
+from .climb import check_covered, slow_critical_time
+from .threshold import Threshold, critical_field, ratio, threshold
+from .two_time.capacity import with_enough_history
+from .two_time.crossing import Found, Goal, search
+from .two_time.solver import TwoTimeSolver
+
+Method = Literal["two_time", "quasi_static"]
+
+
+class Transition(Result):
+    """The end of chaos.
+
+    Attributes:
+        feedback: ŷ_c.
+        time: t_c. If it is `inf`, the status is "never" or "not_by_t_max".
+    """
+
+    feedback: Array
+    time: Array
+    status: Status
+
+    def _summary(self) -> dict[str, object]:
+        return {"feedback": self.feedback, "time": self.time}
+
+
+def transition(
+    model: Model,
+    t_max: ArrayLike | None = None,
+    method: Method = "two_time",
+    throw: bool = True,
+    *,
+    tolerance: float | None = None,
+    history: int | None = None,
+) -> Transition:
+    """ŷ_c and t_c, with a verdict. The arguments are those of `critical_time`."""
+    as_model(model).constant_target("the critical time")
+    deadline = _as_deadline(t_max)
+    if method == "quasi_static":
+        check_covered(model)
+        return attempt(lambda model: _slow_transition(model, deadline), model, throw)
+    if method != "two_time":
+        raise ValueError(f'method must be "two_time" or "quasi_static", got {method!r}')
+    return with_enough_history(
+        lambda solver: _transition(solver, deadline), model, None, tolerance, history, False, throw
+    )
+
+
+def critical_time(
+    model: Model,
+    t_max: ArrayLike | None = None,
+    method: Method = "two_time",
+    throw: bool = True,
+    *,
+    tolerance: float | None = None,
+    history: int | None = None,
+) -> Array:
+    """t_c, the time at which |ŷ| rises through ŷ_c for good and chaos ends.
+
+    It is 229.9313 for gain 1.3, rate 0.01 and target 1. It is 0 for a network that is not
+    chaotic, and `inf` if chaos never ends, or not by `t_max`.
+
+    Args:
+        model: a model with a constant target.
+        t_max: the latest time of interest. Weight decay or a learning stop needs one, and then
+            "for good" means until `t_max`.
+        method: "two_time" is exact. "quasi_static" is the slow-learning approximation.
+        throw, tolerance, history: as in `solve`. The error of t_c is within 10 tolerances.
+    """
+    return transition(model, t_max, method, throw, tolerance=tolerance, history=history).time
+
+
+def crossing_time(
+    model: Model,
+    level: ArrayLike,
+    t_max: ArrayLike | None = None,
+    throw: bool = True,
+    *,
+    tolerance: float | None = None,
+    history: int | None = None,
+) -> Array:
+    """The first time at which |ŷ| reaches `level`, or `inf`: the time to learn.
+
+    A moving target, weight decay or a learning stop needs `t_max`. The other arguments are as in
+    `solve`.
+    """
+    return crossing(model, level, t_max, throw, tolerance=tolerance, history=history).time
+
+
+def crossing(
+    model: Model,
+    level: ArrayLike,
+    t_max: ArrayLike | None = None,
+    throw: bool = True,
+    *,
+    tolerance: float | None = None,
+    history: int | None = None,
+) -> Found:
+    """`crossing_time` with its status."""
+    level, deadline = as_scalar("level", level, NON_NEGATIVE), _as_deadline(t_max)
+    known = None if t_max is None else concrete(deadline)
+    duration = float(known) if known is not None and known < jnp.inf else None
+    return with_enough_history(
+        lambda solver: _crossing(solver, level, deadline),
+        *(model, duration, tolerance, history, False, throw),
+    )
+
+
+def _as_deadline(t_max: ArrayLike | None) -> Array:
+    return as_scalar("t_max", jnp.inf if t_max is None else t_max, MOMENT)
+
+
+def _goal(model: Model, edge: Threshold, level: Array, deadline: Array) -> tuple[Goal, Array]:
+    """What to watch for, and whether the output is known to head for the target."""
+    heads_for_target = (model.weight_decay == 0) & model.is_learning(jnp.finfo(level.dtype).max)
+    heads_for_target &= not isinstance(model.target, Target)
+    patience = model.time_constant * (10 + 6 / jnp.maximum(jnp.abs(edge.excess), 1e-7))
+    # Otherwise nothing can be said early, and the search runs to the deadline.
+    horizon, patience = select(heads_for_target, (jnp.inf, patience), (deadline, jnp.inf))
+    return Goal(level, horizon, deadline, patience), heads_for_target
+
+
+def _verdict(
+    model: Model, found: Found, deadline: Array, at_once: Array, never: Array, status: Status
+) -> Found:
+    """A search's result, together with the cases that needed no search."""
+    time = jnp.where(at_once, 0, jnp.where(never, jnp.inf, found.time))
+    status = Status.first(invalid=~model.valid() | ~MOMENT.holds(deadline)).then(status)
+    missing = time == jnp.inf
+    reason = Status.first(never=missing & (never | (deadline == jnp.inf)), not_by_t_max=missing)
+    status = status.then(found.status).then(reason)
+    return Found(masked(status, time, model), status)
+
+
+def _obvious(model: Model, edge: Threshold) -> tuple[Array, Array, Array]:
+    """ŷ_c, whether t_c is 0, and whether nothing can ever be learned or fed back."""
+    feedback = ratio(critical_field(model, edge), model.feedback_scale)
+    return feedback, feedback == 0, (feedback == jnp.inf) | _is_idle(model)
+
+
+def _is_idle(model: Model) -> Array:
+    idle = model.learning_rate == 0
+    if not isinstance(model.target, Target):
+        idle |= jnp.all(model.target == 0)
+    if model.initial_variance is not None:
+        idle |= (model.initial_variance == 0) & (model.activation(jnp.zeros(())) == 0)
+    return idle
+
+
+@jax.jit
+@full_precision
+def _transition(solver: TwoTimeSolver, deadline: Array) -> Transition:
+    model = solver.model
+    edge = threshold(model)
+    feedback, at_once, never = _obvious(model, edge)
+    goal, heads_for_target = _goal(model, edge, feedback, deadline)
+    never |= heads_for_target & (norm(model.constant_target("t_c")) <= feedback)
+    needed = ~at_once & ~never
+    status = edge.status.then(
+        Status.first(needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf))
+    )
+    found = search(solver, goal, needed & status.ok & (deadline >= 0), lasting=True)
+    return Transition(
+        masked(edge.status, feedback, model), *_verdict(model, found, deadline, at_once, never, status)
+    )
+
+
+@compiled
+def _slow_transition(model: Model, deadline: Array) -> Transition:
+    model = precise(model)
+    edge = threshold(model)
+    feedback, at_once, never = _obvious(model, edge)
+    never |= norm(model.constant_target("t_c")) <= feedback
+    time, status = slow_critical_time(model, edge, ~at_once & ~never)
+    found = Found(jnp.where(time <= deadline, time, jnp.inf), status)
+    return Transition(
+        masked(edge.status, feedback, model),
+        *_verdict(model, found, deadline, at_once, never, edge.status),
+    )
+
+
+@jax.jit
+@full_precision
+def _crossing(solver: TwoTimeSolver, level: Array, deadline: Array) -> Found:
+    model = solver.model
+    goal, heads_for_target = _goal(model, threshold(model), level, deadline)
+    at_once, never = level == 0, _is_idle(model)
+    needed = ~at_once & ~never
+    status = Status.first(
+        invalid=~NON_NEGATIVE.holds(level),
+        needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
+    )
+    goal = goal._replace(horizon=deadline)
+    found = search(solver, goal, needed & status.ok & (deadline > 0), lasting=False)
+    return _verdict(model, found, deadline, at_once, never, status)

@@ -1,0 +1,1 @@
+"""The two-time equations, solved block by block."""
