@@ -1,0 +1,1 @@
+"""Finite networks, integrated with diffrax."""

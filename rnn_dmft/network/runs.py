@@ -1,0 +1,198 @@
+"""Simulated trials, their critical times, and their alignment."""
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..checks import NON_NEGATIVE, Range, as_array, as_scalar, as_times
+from ..model.model import Model, as_model
+from ..model.targets.base import Target
+from ..numerics.arrays import concrete, norm
+from ..results import Result, to_dataset
+from ..status import Status
+from ..theory.threshold import critical_feedback
+from ..theory.times import critical_time
+from .ensemble import Ensemble
+from .reservoir import NetworkState, Reservoir
+
+if TYPE_CHECKING:
+    import xarray
+
+MEASURED = Range("finite, or NaN where missing", lambda x: abs(x) != np.inf)
+
+
+class Runs(Result):
+    """Trials of finite networks, from `simulate` or from your own simulator.
+
+    Args:
+        model, ts: what was simulated, and the times of the samples.
+        output: shape (trials, len(ts)), with a last axis if the target is a vector.
+        variance, stability: shape (trials, len(ts)).
+        correlation, covariance: shape (trials, len(ts), len(ts)).
+        chaotic: which trials were chaotic before learning; by default all. `simulate` marks
+            those that had come to a halt, or whose model is not chaotic.
+
+    Attributes:
+        growth: with `lyapunov`, the log of a tangent vector's growth since ts[0].
+        initial_lyapunov: with `lyapunov`, the exponents over the warm-up's second half.
+        states: with `keep_states`, x of shape (trials, len(ts), size).
+        ensemble, final_states: the networks at ts[-1]; see `network`.
+        shifts: how far `aligned` has moved each trial in time.
+    """
+
+    model: Model
+    ts: Array
+    output: Array
+    variance: Array | None
+    stability: Array | None
+    correlation: Array | None
+    covariance: Array | None
+    chaotic: Array
+    status: Status
+    growth: Array | None = None
+    initial_lyapunov: Array | None = None
+    states: Array | None = None
+    ensemble: Ensemble | None = None
+    final_states: NetworkState | None = None
+    warm_up: Array | None = None
+    shifts: Array | None = None
+
+    def __init__(
+        self,
+        model: Model,
+        ts: Any,
+        output: Any,
+        variance: Any = None,
+        stability: Any = None,
+        correlation: Any = None,
+        covariance: Any = None,
+        chaotic: Any = None,
+    ) -> None:
+        self.model, self.ts, self.status = as_model(model), as_times("ts", ts), Status.first()
+        trials, times = len(np.shape(output)) and len(output), len(self.ts)
+
+        def checked(name: str, values: Any, *shape: int) -> Any:
+            if values is None and name != "output":
+                return None
+            array = as_array(name, values, MEASURED, None)
+            if array.shape != (trials, times, *shape) or not trials:
+                wanted = ", ".join(map(str, ("trials", times, *shape)))
+                raise ValueError(f"{name} must have shape ({wanted}), got {array.shape}")
+            return array
+
+        self.output = checked("output", output, *model.signal.shape)
+        self.variance = checked("variance", variance)
+        self.stability = checked("stability", stability)
+        self.correlation = checked("correlation", correlation, times)
+        self.covariance = checked("covariance", covariance, times)
+        self.chaotic = jnp.ones(trials, bool) if chaotic is None else jnp.asarray(chaotic, bool)
+        if self.chaotic.shape != (trials,):
+            raise ValueError(f"chaotic must have one entry per trial, got {self.chaotic.shape}")
+
+    def with_details(self, **details: Any) -> "Runs":
+        runs = copy.copy(self)
+        for name, value in details.items():
+            object.__setattr__(runs, name, value)
+        return runs
+
+    @property
+    def trials(self) -> int:
+        return len(self.output)
+
+    def network(self, trial: int) -> tuple[Reservoir, NetworkState]:
+        """One trial's network and its state at ts[-1], to inspect or to run further."""
+        if self.ensemble is None:
+            raise ValueError("these runs hold no networks; those of rd.simulate do")
+        index = range(self.trials)[trial]
+        return self.ensemble.member(index), jax.tree.map(lambda x: x[index], self.final_states)
+
+    @property
+    def critical_times(self) -> Array:
+        """When each trial's |ŷ| last rose through ŷ_c, between samples; `inf` if it ends below."""
+        self.model.constant_target("a critical time")
+        sizes = norm(self.output.reshape(self.trials, len(self.ts), -1))
+        times = jax.vmap(_last_rise, (None, 0, None))(self.ts, sizes, critical_feedback(self.model))
+        return jnp.where(self.ok, times, jnp.nan)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many trials there are, how many never crossed, and how many were not chaotic."""
+        counts = {"trials": self.trials}
+        if not isinstance(self.model.target, Target):
+            counts["never_crossed"] = int(np.sum(np.isinf(self.critical_times)))
+        return counts | {"not_chaotic": int(np.sum(~np.asarray(self.chaotic)))}
+
+    def quantiles(self, levels: ArrayLike | tuple[float, ...] = (0.25, 0.5, 0.75)) -> np.ndarray:
+        """Quantiles of the critical times over all trials, with `inf` for one that never came."""
+        return np.quantile(self.critical_times, np.asarray(levels), method="inverted_cdf")
+
+    def aligned(self, time: ArrayLike | None = None) -> "Runs":
+        """The trials, each shifted to cross ŷ_c at `time`: by default the theory's t_c.
+
+        Samples shifted in from outside the run are NaN, as are trials that never crossed.
+        Two-time arrays and networks are left behind.
+        """
+        own = self.critical_times
+        if time is None:
+            plain = self.model.learning_stop is None and not self.model.weight_decay
+            time = critical_time(self.model, None if plain else self.ts[-1])
+            if jnp.isinf(time):
+                raise ValueError("in theory this model stays chaotic; pass the time= to align on")
+        shifts = as_scalar("time", time, NON_NEGATIVE) - own
+
+        def shift(values: Array, amount: Array) -> Array:
+            def column(values: Array) -> Array:
+                return jnp.interp(self.ts - amount, self.ts, values, jnp.nan, jnp.nan)
+
+            return jnp.apply_along_axis(column, 0, values)
+
+        curves = self.output, self.variance, self.stability
+        curves = jax.tree.map(lambda values: jax.vmap(shift)(values, shifts), curves)
+        runs = Runs(self.model, self.ts, *curves, chaotic=self.chaotic)
+        return runs.with_details(shifts=shifts, status=self.status)
+
+    def lyapunov(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> Array:
+        """Each trial's largest Lyapunov exponent between two times; by default over all `ts`."""
+        if self.growth is None:
+            raise ValueError("no tangent vector was followed; pass lyapunov=True to rd.simulate")
+        window = jnp.array([self.ts[0] if start is None else start, self.ts[-1] if end is None else end])
+        known = concrete(jnp.concatenate([self.ts[:1], window, self.ts[-1:]]))
+        if known is not None and not known[0] <= known[1] < known[2] <= known[3]:
+            raise ValueError(f"start and end must be in order and within ts, got {known[1:3]}")
+        growth = jax.vmap(lambda growth: jnp.interp(window, self.ts, growth))(self.growth)
+        return (growth[:, 1] - growth[:, 0]) / (window[1] - window[0])
+
+    def to_xarray(self) -> "xarray.Dataset":
+        names = "output", "variance", "stability", "correlation", "covariance", "growth", "chaotic"
+        settings: dict[str, Any] = {"status": self.status.name, **self.counts}
+        if self.ensemble is not None:
+            matrix = self.ensemble.networks.connectivity
+            matrices = "independent" if matrix.ndim == 3 else "shared"
+            settings |= {"size": matrix.shape[-1], "matrices": matrices, "warm_up": float(self.warm_up or 0)}
+        data = to_dataset(self, (*names, "initial_lyapunov", "shifts"), ("trial",), **settings)
+        if "never_crossed" in settings:
+            data["critical_time"] = "trial", np.asarray(self.critical_times)
+        return data
+
+    def _summary(self) -> dict[str, object]:
+        if self.ts.ndim > 1 or concrete(self.output) is None:
+            return {"output": self.output}
+        summary: dict[str, object] = {"start": self.model.start, **self.counts}
+        if "never_crossed" in summary:
+            summary["critical_time_quartiles"] = self.quantiles()
+        return summary
+
+
+@jax.jit
+def _last_rise(ts: Array, sizes: Array, level: Array) -> Array:
+    index = jnp.arange(len(ts))
+    below = jnp.max(jnp.where(sizes < level, index, -1))
+    above = jnp.min(jnp.where((sizes >= level) & (index > below), index, len(ts)))
+    fraction = (level - sizes[below]) / (sizes[above] - sizes[below])
+    time = jnp.where(below < 0, ts[above], ts[below] + fraction * (ts[above] - ts[below]))
+    return jnp.where(level == 0, 0, jnp.where(above < len(ts), time, jnp.inf))

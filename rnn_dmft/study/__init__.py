@@ -1,0 +1,1 @@
+"""Many models at once: searches, fits and sweeps."""
