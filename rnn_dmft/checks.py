@@ -21,6 +21,7 @@ class Range(NamedTuple):
     lower: float = -np.inf
 
 
+NUMBER = Range("a number, not NaN", lambda x: x == x)
 FINITE = Range("finite", lambda x: abs(x) < np.inf)
 NON_NEGATIVE = Range("finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0.0)
 POSITIVE = Range("finite and above 0", lambda x: (x > 0) & (x < np.inf), 0.0)

@@ -13,6 +13,8 @@ from .status import Status
 if TYPE_CHECKING:
     import xarray
 
+Columns = dict[str, tuple[tuple[str, ...], Any]]
+
 
 class Result(eqx.Module):
     """A result with a `status`. Its numbers are NaN unless it is `ok`."""
@@ -22,6 +24,10 @@ class Result(eqx.Module):
     @property
     def ok(self) -> Array:
         return self.status.ok
+
+    def columns(self) -> Columns:
+        """The arrays that go into a dataset, each with the names of its axes."""
+        raise NotImplementedError
 
     def _summary(self) -> dict[str, object]:
         raise NotImplementedError
@@ -53,17 +59,30 @@ def model_attributes(model: Model) -> dict[str, Any]:
     }
 
 
-def to_dataset(
-    result: Any, names: tuple[str, ...], leading: tuple[str, ...] = (), **attributes: Any
-) -> "xarray.Dataset":
-    """Those of a result's curves and two-time grids that it holds, on labelled axes."""
-    import xarray  # slow to import, and most calls never need it
-
-    variables = {}
+def curves(result: Any, names: tuple[str, ...], leading: tuple[str, ...] = ()) -> Columns:
+    """Those of a result's curves and two-time grids that it holds."""
+    columns = {}
     for name in names:
         if (values := getattr(result, name)) is not None:
             axes = (*leading, "time", "output_index" if name == "output" else "other_time")
-            variables[name] = axes[: values.ndim], np.asarray(values)
-    data = xarray.Dataset(variables, attrs=model_attributes(result.model) | attributes)
-    times = np.asarray(result.ts)
-    return data.assign_coords({name: times for name in ("time", "other_time") if name in data.dims})
+            columns[name] = axes[: values.ndim], values
+    return columns
+
+
+def scalars(result: Any, *names: str) -> Columns:
+    return {name: ((), getattr(result, name)) for name in names}
+
+
+def to_dataset(result: Any, **attributes: Any) -> "xarray.Dataset":
+    """A result over time, with its model and status as attributes."""
+    import xarray  # slow to import, and most calls never need it
+
+    if result.ts.ndim > 1:
+        raise ValueError("this is a batch of results from vmap; rd.sweep labels such batches")
+    variables = {name: (axes, np.asarray(x)) for name, (axes, x) in result.columns().items()}
+    attributes = model_attributes(result.model) | {"status": result.status.name} | attributes
+    return time_coordinates(xarray.Dataset(variables, attrs=attributes), np.asarray(result.ts))
+
+
+def time_coordinates(data: "xarray.Dataset", ts: np.ndarray) -> "xarray.Dataset":
+    return data.assign_coords({name: ts for name in ("time", "other_time") if name in data.dims})

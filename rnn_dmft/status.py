@@ -36,8 +36,8 @@ MESSAGES = {
     "not_covered": "this approximation does not cover the model; use the two-time method",
     "no_solution": "the function does not take that value in the range searched",
     "jump": "the function jumps over that value",
-    "not_finite": "the function gave NaN",
-    "needs_float64": "rounding in float32 is too large here; turn on jax_enable_x64",
+    "not_finite": "the function gave NaN or failed; call it on that model to see why",
+    "too_many_iterations": "the stopping rule was not met; allow more steps, or change their size",
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

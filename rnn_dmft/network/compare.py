@@ -54,7 +54,9 @@ def ensemble_statistics(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def compare(solution: Any, runs: Runs) -> Comparison:
     """Compare `runs` with the result of `solve` or `quasi_static` at the same times."""
     if not isinstance(runs, Runs):
-        raise TypeError(f"runs must be an rd.Runs, got {type(runs).__name__}; see rd.Runs(model, ts, output)")
+        raise TypeError(
+            f"runs must be an rd.Runs, got {type(runs).__name__}; see rd.Runs(model, ts, output)"
+        )
     solution.status.then(runs.status).check()
     if solution.ts.shape != runs.ts.shape or not np.allclose(solution.ts, runs.ts):
         raise ValueError("the solution and the runs have different times; solve at runs.ts")

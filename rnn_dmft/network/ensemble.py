@@ -124,7 +124,9 @@ def advance(
         x = trial.state.x
         stability = model.gain**2 * jnp.mean(model.activation.slope(x) ** 2)
         kept = x if keep_states else None
-        return Observation(reservoir.output(trial.state), jnp.mean(x**2), stability, trial.growth, kept)
+        return Observation(
+            reservoir.output(trial.state), jnp.mean(x**2), stability, trial.growth, kept
+        )
 
     def worst_part(error: Any) -> Array:
         # One norm over everything would let a large part, such as P, hide a small one.
@@ -135,7 +137,9 @@ def advance(
         stepping.absolute,
         norm=worst_part,
         dtmin=1e-9 * model.time_constant,
-        dtmax=jnp.minimum(2 * model.time_constant, model.signal.longest_step(model.time_constant) / 4),
+        dtmax=jnp.minimum(
+            2 * model.time_constant, model.signal.longest_step(model.time_constant) / 4
+        ),
         force_dtmin=False,
     )
     saves = diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: ensemble.map(observe, y))
@@ -148,11 +152,17 @@ def advance(
         trials,
         learning,
         saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)]),
-        stepsize_controller=diffrax.ClipStepSizeController(controller, stepping.stops, stepping.jumps),
+        stepsize_controller=diffrax.ClipStepSizeController(
+            controller, stepping.stops, stepping.jumps
+        ),
         adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=32),
         max_steps=None,
         throw=False,
     )
     assert solution.ys is not None
     seen, final = solution.ys
-    return jax.tree.map(lambda leaf: leaf[0], final), seen, solution.result == diffrax.RESULTS.successful
+    return (
+        jax.tree.map(lambda leaf: leaf[0], final),
+        seen,
+        solution.result == diffrax.RESULTS.successful,
+    )

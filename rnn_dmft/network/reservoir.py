@@ -84,7 +84,9 @@ class Reservoir(eqx.Module):
         """
         if x is None:
             variance = 1 if self.model.initial_variance is None else self.model.initial_variance
-            x = jnp.sqrt(variance) * jax.random.normal(jax.random.fold_in(as_key(key), 2), (self.size,))
+            x = jnp.sqrt(variance) * jax.random.normal(
+                jax.random.fold_in(as_key(key), 2), (self.size,)
+            )
         x = as_array("x", x, FINITE, (1,))
         if len(x) != self.size:
             raise ValueError(f"x must have {self.size} entries, got {len(x)}")
@@ -107,7 +109,9 @@ class Reservoir(eqx.Module):
         """The time derivative of the state. `args=False` turns learning off."""
         model, output = self.model, self.output(state)
         activity = model.activation(state.x)
-        direction, memory = model.rule.network_direction(state.memory, activity, model.learning_rate)
+        direction, memory = model.rule.network_direction(
+            state.memory, activity, model.learning_rate
+        )
         error = model.signal(jnp.asarray(t, output.dtype)) - output
         readout = jnp.outer(direction, error) - model.weight_decay * state.readout
         learning = model.is_learning(t) & (True if args is None else args)

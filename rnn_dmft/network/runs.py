@@ -1,6 +1,5 @@
 """Simulated trials, their critical times, and their alignment."""
 
-import copy
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,8 +11,8 @@ from jax.typing import ArrayLike
 from ..checks import NON_NEGATIVE, Range, as_array, as_scalar, as_times
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
-from ..numerics.arrays import concrete, norm
-from ..results import Result, to_dataset
+from ..numerics.arrays import altered, concrete, norm
+from ..results import Columns, Result, curves, to_dataset
 from ..status import Status
 from ..theory.threshold import critical_feedback
 from ..theory.times import critical_time
@@ -94,12 +93,6 @@ class Runs(Result):
         if self.chaotic.shape != (trials,):
             raise ValueError(f"chaotic must have one entry per trial, got {self.chaotic.shape}")
 
-    def with_details(self, **details: Any) -> "Runs":
-        runs = copy.copy(self)
-        for name, value in details.items():
-            object.__setattr__(runs, name, value)
-        return runs
-
     @property
     def trials(self) -> int:
         return len(self.output)
@@ -151,33 +144,38 @@ class Runs(Result):
 
             return jnp.apply_along_axis(column, 0, values)
 
-        curves = self.output, self.variance, self.stability
-        curves = jax.tree.map(lambda values: jax.vmap(shift)(values, shifts), curves)
-        runs = Runs(self.model, self.ts, *curves, chaotic=self.chaotic)
-        return runs.with_details(shifts=shifts, status=self.status)
+        series = self.output, self.variance, self.stability
+        series = jax.tree.map(lambda values: jax.vmap(shift)(values, shifts), series)
+        runs = Runs(self.model, self.ts, *series, chaotic=self.chaotic)
+        return altered(runs, shifts=shifts, status=self.status)
 
     def lyapunov(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> Array:
         """Each trial's largest Lyapunov exponent between two times; by default over all `ts`."""
         if self.growth is None:
             raise ValueError("no tangent vector was followed; pass lyapunov=True to rd.simulate")
-        window = jnp.array([self.ts[0] if start is None else start, self.ts[-1] if end is None else end])
+        window = jnp.array(
+            [self.ts[0] if start is None else start, self.ts[-1] if end is None else end]
+        )
         known = concrete(jnp.concatenate([self.ts[:1], window, self.ts[-1:]]))
         if known is not None and not known[0] <= known[1] < known[2] <= known[3]:
             raise ValueError(f"start and end must be in order and within ts, got {known[1:3]}")
         growth = jax.vmap(lambda growth: jnp.interp(window, self.ts, growth))(self.growth)
         return (growth[:, 1] - growth[:, 0]) / (window[1] - window[0])
 
-    def to_xarray(self) -> "xarray.Dataset":
+    def columns(self) -> Columns:
         names = "output", "variance", "stability", "correlation", "covariance", "growth", "chaotic"
-        settings: dict[str, Any] = {"status": self.status.name, **self.counts}
+        columns = curves(self, (*names, "initial_lyapunov", "shifts"), ("trial",))
+        if not isinstance(self.model.target, Target):
+            columns["critical_time"] = ("trial",), self.critical_times
+        return columns
+
+    def to_xarray(self) -> "xarray.Dataset":
+        settings: dict[str, Any] = dict(self.counts)
         if self.ensemble is not None:
             matrix = self.ensemble.networks.connectivity
-            matrices = "independent" if matrix.ndim == 3 else "shared"
-            settings |= {"size": matrix.shape[-1], "matrices": matrices, "warm_up": float(self.warm_up or 0)}
-        data = to_dataset(self, (*names, "initial_lyapunov", "shifts"), ("trial",), **settings)
-        if "never_crossed" in settings:
-            data["critical_time"] = "trial", np.asarray(self.critical_times)
-        return data
+            settings["size"], settings["warm_up"] = matrix.shape[-1], float(self.warm_up or 0)
+            settings["matrices"] = "independent" if matrix.ndim == 3 else "shared"
+        return to_dataset(self, **settings)
 
     def _summary(self) -> dict[str, object]:
         if self.ts.ndim > 1 or concrete(self.output) is None:

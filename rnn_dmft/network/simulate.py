@@ -11,10 +11,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..checks import NON_NEGATIVE, POSITIVE, as_count, as_key, as_scalar, as_times
-from ..checks import require_memory, valid_times
+from ..checks import (
+    NON_NEGATIVE,
+    POSITIVE,
+    as_count,
+    as_key,
+    as_scalar,
+    as_times,
+    require_memory,
+    valid_times,
+)
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import concrete
+from ..numerics.arrays import altered, concrete
 from ..progress import progress_bar
 from ..status import Status
 from ..theory.driver import compiled
@@ -74,7 +82,9 @@ def simulate(
             raise ValueError("warm_up belongs to the steady start; leave out initial_variance")
         duration = as_scalar("warm_up", warm_up, NON_NEGATIVE)
     valid = model.valid() & valid_times(ts)
-    ensemble = Ensemble.draw(model, size, trials, network_key, independent, lyapunov == "closed_loop")
+    ensemble = Ensemble.draw(
+        model, size, trials, network_key, independent, lyapunov == "closed_loop"
+    )
     current = _first_trials(ensemble, variance, state_key, bool(lyapunov))
     absolute = relative * jnp.sqrt(jnp.clip(variance, 1e-20, 1))
     never = jnp.array([jnp.inf])
@@ -116,8 +126,11 @@ def simulate(
     correlation = covariance = None
     if two_time:
         correlation, covariance = (x @ x.mT / size for x in (model.activation(seen.x), seen.x))
-    runs = Runs(model, ts, seen.output, seen.variance, seen.stability, correlation, covariance, chaotic)
-    return runs.with_details(
+    runs = Runs(
+        model, ts, seen.output, seen.variance, seen.stability, correlation, covariance, chaotic
+    )
+    return altered(
+        runs,
         growth=None if seen.growth is None else seen.growth - seen.growth[:, :1],
         initial_lyapunov=initial_lyapunov,
         states=seen.x if keep_states else None,
@@ -145,7 +158,9 @@ def _check_memory(
     model: Model, times: int, size: int, trials: int, independent: bool, two_time: bool, keep: bool
 ) -> None:
     memory = jax.eval_shape(lambda: model.rule.network_memory(size))
-    state = size * (2 + math.prod(model.signal.shape)) + sum(m.size for m in jax.tree.leaves(memory))
+    state = size * (2 + math.prod(model.signal.shape)) + sum(
+        m.size for m in jax.tree.leaves(memory)
+    )
     # A Runge-Kutta step holds its stages twice, and a matrix product may pack a copy of J.
     numbers = size**2 * (1 + (trials if independent else 1)) + 24 * trials * state
     numbers += 4 * trials * times * size * (two_time or keep) + 3 * trials * times**2 * two_time
@@ -189,7 +204,11 @@ def _pulse_times(model: Model, end: Array) -> Array:
     with jax.ensure_compile_time_eval():
         spacing = concrete(signal.longest_step(model.time_constant) / signal.probes)
         duration = concrete(end)
-        grid = None if spacing is None or duration is None else np.arange(0, duration + 8 * spacing, spacing)
+        grid = (
+            None
+            if spacing is None or duration is None
+            else np.arange(0, duration + 8 * spacing, spacing)
+        )
         values = None if grid is None else concrete(signal.at(grid))
     if grid is None or values is None:
         return end * np.linspace(0, 1, 4096)  # nothing is known of it yet, so all steps are short

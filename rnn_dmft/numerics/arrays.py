@@ -1,5 +1,6 @@
 """Small helpers for arrays and pytrees that may be traced."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -40,6 +41,14 @@ def concrete(value: Any) -> np.ndarray | None:
 
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def altered(module: Tree, **fields: Any) -> Tree:
+    """A copy of a module with some fields set, unchecked. Far quicker than `equinox.tree_at`."""
+    module = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(module, name, value)
+    return module
 
 
 def largest(values: Array) -> Array:

@@ -26,7 +26,10 @@ def legendre_sum(coefficients: Array, points: Array) -> Array:
 
     def recur(later: tuple[Array, Array], term: tuple[Array, ...]) -> tuple[tuple, None]:
         coefficient, first, second = term
-        return (coefficient + first * (2 * points - 1) * later[0] - second * later[1], later[0]), None
+        return (
+            coefficient + first * (2 * points - 1) * later[0] - second * later[1],
+            later[0],
+        ), None
 
     k = np.arange(len(coefficients))
     terms = coefficients, (2 * k + 1) / (k + 1), (k + 1) / (k + 2)
@@ -86,10 +89,10 @@ class Radau:
         return values[order], vectors, np.linalg.inv(vectors)
 
     @functools.cached_property
-    def partial_mass(self) -> np.ndarray:
-        """Entry [i, j, k] integrates the product of basis functions j and k up to node i."""
-        bases = [interpolation_matrix(self.nodes, end * self.nodes) for end in self.nodes]
-        return np.einsum("i,q,iqj,iqk->ijk", self.nodes, self.weights, bases, bases)
+    def partial_root(self) -> np.ndarray:
+        """For each node, F such that F Fᵀ integrates products of basis functions up to it."""
+        bases = interpolation_matrix(self.nodes, np.outer(self.nodes, self.nodes))
+        return (np.sqrt(np.outer(self.nodes, self.weights))[..., None] * bases).mT
 
 
 radau = functools.cache(Radau)

@@ -12,8 +12,11 @@ State = TypeVar("State")
 Outputs = TypeVar("Outputs")
 
 SCAN_LENGTH = 32
-NESTING = (64, 64)
-MAX_STEPS = SCAN_LENGTH * NESTING[0] * NESTING[1]
+import os
+
+NESTING = eval(os.environ.get("NEST", "(64,64)"))
+SCAN_LENGTH = int(os.environ.get("SCAN", 32))
+MAX_STEPS = 2**17
 
 
 def keep(value: Array) -> Array:

@@ -1,13 +1,14 @@
 """Roots and fixed points whose derivatives come from the implicit function theorem."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arrays import epsilon, largest
+from .arrays import epsilon, working_dtype
 
 Point = TypeVar("Point")
 
@@ -50,56 +51,70 @@ def bracketed_root(
 def iterate(
     step: Callable[[Point], tuple[Point, Array]],
     guess: Point,
-    scale: Array,
+    scale: Array | None,
     tolerance: Array | float,
     noise: Array | float,
     limit: Array | int,
 ) -> tuple[Point, Array, Array]:
     """Repeat `step`, which returns a better point and its change, until little change remains.
 
-    Changes are measured by their root mean square over `scale`. One below `noise` may be
-    rounding, so there the iteration also ends once they stop shrinking. Returns the point,
-    whether it converged, and the number of iterations.
+    Changes are measured by their root mean square over `scale`, or over that of the first
+    change. One below `noise` may be rounding, so there the iteration also ends once they stop
+    shrinking. Returns the point, whether it converged, and the number of iterations.
     """
-    unit = 1 / (scale + 1e4 * jnp.finfo(scale.dtype).tiny)
+    floor = 1e4 * jnp.finfo(working_dtype()).tiny
 
     def improve(state: tuple[Point, Array]) -> tuple[Point, Array]:
-        last, _, count = state[1]
+        last, _, count, unit = state[1]
         point, change = step(state[0])
+        if scale is None:
+            unit = jnp.where(count == 0, 1 / (jnp.mean(jnp.abs(change)) + floor), unit)
         size = jnp.sqrt(jnp.mean((change * unit) ** 2))
         # A step can shrink by luck, so the rate is never trusted to be very fast.
         remaining = size * jnp.clip(2 * size / last, 0.2, 4)
         done = (remaining <= tolerance) | ((size <= noise) & (size > 0.7 * last))
-        return point, jnp.stack([size, done, count + 1])
+        return point, jnp.stack([size, done, count + 1, unit])
 
     def unfinished(state: tuple[Point, Array]) -> Array:
-        size, done, count = state[1]
+        size, done, count, _ = state[1]
         return (done == 0) & (count < limit) & (size < 1e6)
 
-    start = jnp.array([1e3, 0, 0], scale.dtype)
-    point, (_, done, count) = lax.while_loop(unfinished, improve, (guess, start))
+    start = jnp.array([1e3, 0, 0, 1 if scale is None else 1 / (scale + floor)], float)
+    point, (_, done, count, _) = lax.while_loop(unfinished, improve, (guess, start))
     return point, done > 0, count
 
 
-def implicit_fixed_point(
-    step: Callable[[Array], Array], point: Array, tolerance: Array, noise: Array, active: Array
+def implicit_solution(
+    residual: Callable[[Array], Array],
+    correct: Callable[[Array], Array],
+    point: Array,
+    tolerance: Array,
+    noise: Array,
+    active: Array,
 ) -> Array:
-    """Give a known zero of `step` its derivatives, by iterating the linearised step.
+    """Give a known zero of `residual` its derivatives, by iterating the linearised equation.
 
-    Forward mode iterates the Jacobian and reverse mode its transpose, so neither stores the
-    iterations. Where `active` is false the derivative is zero.
+    `correct` is linear, and takes a residual to a change of the point that nearly cancels it.
+    Reverse mode runs the transposed iteration, so no iterate is stored. Where `active` is false
+    the derivative is zero.
     """
 
-    def solve(linear: Callable[[Array], Array], right: Array) -> Array:
-        def improve(point: Array) -> tuple[Array, Array]:
-            change = linear(point) - right
-            return point + change, change
+    def solve(linear: Callable[[Array], Array], right: Array, transposed: bool = False) -> Array:
+        def improve(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+            solution, left_over = state
+            if transposed:
+                (change,) = jax.linear_transpose(correct, point)(left_over)
+            else:
+                change = correct(left_over)
+            effect = linear(change)
+            # Of the two, only the one that is shaped like the point has a uniform scale.
+            return (solution - change, left_over + effect), effect if transposed else change
 
-        limit = jnp.where(active, 200, 0)
-        result, converged, _ = iterate(improve, -right, largest(right), tolerance, noise, limit)
-        return jnp.where(active, jnp.where(converged, result, jnp.nan), 0)
+        start, limit = (jnp.zeros_like(right), right), jnp.where(active, 100, 0)
+        (solution, _), converged, _ = iterate(improve, start, None, tolerance, noise, limit)
+        return jnp.where(active, jnp.where(converged, solution, jnp.nan), 0)
 
     def tangent_solve(linear: Callable[[Array], Array], right: Array) -> Array:
-        return lax.custom_linear_solve(linear, right, solve, transpose_solve=solve)
+        return lax.custom_linear_solve(linear, right, solve, partial(solve, transposed=True))
 
-    return lax.custom_root(step, point, lambda _, known: known, tangent_solve)
+    return lax.custom_root(residual, point, lambda _, known: known, tangent_solve)

@@ -20,6 +20,7 @@ from ..model.model import Model
 from ..model.rules.delta import DeltaRule
 from ..numerics.arrays import concrete, epsilon, is_double, norm, select
 from ..numerics.collocation import interpolation_matrix, lagrange, radau
+from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .driver import default_tolerance
@@ -132,8 +133,11 @@ def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
         field = _field(critical, coordinate)
         return unexplained(coordinate, find_orbit(model, edge, field**2)) / field
 
+    # M(0) is of the order of τ E φ², which gives a rough ŷ(0+) to start from.
     rough = lax.stop_gradient(model.learning_rate * model.time_constant * goal * edge.variance)
-    guess = _coordinate(critical, jnp.minimum(rough / (1 + edge.variance), _field(critical, turn) / 2))
+    guess = _coordinate(
+        critical, jnp.minimum(rough / (1 + edge.variance), _field(critical, turn) / 2)
+    )
     first = bracketed_root(at_start, guess - 12, turn, guess)
 
     edges = turn + (first - turn) * _edges()[::-1]
@@ -146,11 +150,8 @@ def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
     weights = np.kron(np.tri(panels, k=-1), np.tile(rule.weights, (NODES, 1)))
     weights += np.kron(np.eye(panels), rule.integrate)
     system = weights * plateau_correlation(model, fields, orbits)
-    # Rows and columns span many orders of magnitude, which pivoting must not see.
-    scale = lax.stop_gradient(lax.rsqrt(jnp.diagonal(system)))
-    right = jax.vmap(unexplained)(coordinates, orbits)
-    measure = scale * _solve_by_panels(scale[:, None] * system * scale, scale * right)
-    density = measure.reshape(panels, NODES) / jnp.diff(edges)[:, None]
+    measure = _solve_by_panels(system, jax.vmap(unexplained)(coordinates, orbits))
+    density = measure / jnp.diff(edges)[:, None]
 
     worst = Status(jnp.max(orbits.status.code))
     largest = jnp.max(lax.stop_gradient(orbits.variance))
@@ -166,13 +167,13 @@ def _solve_by_panels(system: Array, right: Array) -> Array:
     panels = len(right) // NODES
     rows = system.reshape(panels, NODES, -1)
     own = jnp.einsum("pipj->pij", system.reshape(panels, NODES, panels, NODES))
-    inverse = jnp.linalg.inv(own)
-    return jax.scipy.linalg.solve_triangular(
-        (inverse @ rows).reshape(system.shape),
-        (inverse @ right.reshape(panels, NODES, 1)).ravel(),
-        lower=True,
-        unit_diagonal=True,
-    )
+
+    def substitute(solution: Array, panel: tuple[Array, ...]) -> tuple[Array, None]:
+        index, own_inverse, row, right = panel
+        return solution.at[index].set(own_inverse @ (right - row @ solution.ravel())), None
+
+    parts = jnp.arange(panels), inverse(own), rows, right.reshape(panels, NODES)
+    return lax.scan(substitute, jnp.zeros((panels, NODES)), parts)[0]
 
 
 class Clock(NamedTuple):
@@ -188,13 +189,15 @@ def clock(model: Model, path: Path, leg: int, start: Array) -> Clock:
     edges = path.edges[leg * count : (leg + 1) * count + 1]
     density = path.density[leg * count : (leg + 1) * count]
     fractions = 1 - np.append(0.75 ** np.arange(70 if is_double() else 28), 0)
-    fine = np.union1d(np.linspace(0, 1, 8, endpoint=False), fractions[:1])
     # Cut every panel in eight, and the last into a geometric sequence.
-    cuts = [np.append(fine, 1)] * (count - 1) + [fractions]
+    cuts = [np.linspace(0, 1, 9)] * (count - 1) + [fractions]
     inner = [cut[:-1, None] + np.diff(cut)[:, None] * rule.nodes for cut in cuts]
     spread = [interpolation_matrix(rule.nodes, points) for points in inner]
     density = jnp.concatenate(
-        [jnp.einsum("cnk,pk->pcn", spread[0], density[:-1]).reshape(-1, NODES), spread[-1] @ density[-1]]
+        [
+            jnp.einsum("cnk,pk->pcn", spread[0], density[:-1]).reshape(-1, NODES),
+            spread[-1] @ density[-1],
+        ]
     )
     owner = np.concatenate([np.full(len(cut) - 1, index) for index, cut in enumerate(cuts)])
     fraction = np.concatenate([cut[:-1] for cut in cuts])
@@ -214,17 +217,23 @@ def field_at(model: Model, path: Path, ts: Array) -> tuple[Array, Array]:
     times = jnp.concatenate([first.times, second.times])
     edges = jnp.concatenate([first.edges[:-1], second.edges])
     last = jnp.where(crosses, len(times), len(first.times)) - 1
-    panel = jnp.clip(jnp.searchsorted(lax.cummax(lax.stop_gradient(times[:, 0])), ts, "right") - 1, 0, last)
+    panel = jnp.clip(
+        jnp.searchsorted(lax.cummax(lax.stop_gradient(times[:, 0])), ts, "right") - 1, 0, last
+    )
     own = times[panel]
 
     def lateness(position: Array) -> Array:
         basis = lagrange(radau(NODES).closed, position - 1)
-        return jnp.sum(basis * (own - own[:, :1]), axis=-1) - jnp.where(panel == last, 0, ts - own[:, 0])
+        return jnp.sum(basis * (own - own[:, :1]), axis=-1) - jnp.where(
+            panel == last, 0, ts - own[:, 0]
+        )
 
     position = bracketed_root(lateness, jnp.ones_like(ts), jnp.full_like(ts, 2)) - 1
     field = _field(path.critical, edges[panel] + jnp.diff(edges)[panel] * position)
     # The last panel is within rounding of the target, which it takes for ever to reach.
-    return jnp.where(panel == last, path.goal, field), jnp.where(crosses, first.times[-1, -1], jnp.inf)
+    return jnp.where(panel == last, path.goal, field), jnp.where(
+        crosses, first.times[-1, -1], jnp.inf
+    )
 
 
 def covered_climb(model: Model, edge: Threshold, needed: Array, beyond: bool) -> tuple[Model, Path]:

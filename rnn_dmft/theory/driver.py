@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import full_precision, is_double
+from ..numerics.arrays import altered, full_precision, is_double
 from ..status import Status
 
 Result = TypeVar("Result")
@@ -30,15 +30,9 @@ def compiled(core: Callable[..., Result], **options: Any) -> Callable[..., Resul
     return jax.jit(full_precision(prepared), **options)
 
 
-def with_activation(model: Model, activation: Any) -> Model:
-    if activation is model.activation:
-        return model
-    return eqx.tree_at(lambda model: model.activation, model, activation)
-
-
 def precise(model: Model) -> Model:
     """The model with a kernel whose derivatives are accurate too."""
-    return with_activation(model, model.activation.for_tolerance(1e-8 if is_double() else 1e-6))
+    return altered(model, activation=model.activation.for_tolerance(1e-8 if is_double() else 1e-6))
 
 
 def attempt(core: Callable[[Model], Result], model: Model, throw: bool) -> Result:
@@ -47,7 +41,7 @@ def attempt(core: Callable[[Model], Result], model: Model, throw: bool) -> Resul
     while result.status.failed_with("activation_unresolved"):
         if (activation := model.activation.extended()) is None:
             break
-        model = with_activation(model, activation)
+        model = altered(model, activation=activation)
         result = core(model)
     result.status.check(throw)
     return result

@@ -158,7 +158,9 @@ def _chaotic_state(
 
     def solve(matrix: Array, right: Array) -> Array:
         (a, b), (c, d) = matrix
-        return jnp.stack([d * right[0] - b * right[1], a * right[1] - c * right[0]]) / (a * d - b * c)
+        return jnp.stack([d * right[0] - b * right[1], a * right[1] - c * right[0]]) / (
+            a * d - b * c
+        )
 
     def improve(loop: tuple[Array, ...]) -> tuple[Array, ...]:
         unknowns, _, _, count = loop

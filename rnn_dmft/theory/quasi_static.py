@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from ..checks import as_times, require_memory, valid_times
 from ..model.model import Model, as_model
 from ..numerics.arrays import norm, select
-from ..results import Result, to_dataset
+from ..results import Columns, Result, curves, scalars, to_dataset
 from ..status import Status
 from .climb import (
     check_covered,
@@ -52,9 +52,12 @@ class QuasiStatic(Result):
     correlation: Array | None
     status: Status
 
-    def to_xarray(self) -> "xarray.Dataset":
+    def columns(self) -> Columns:
         names = "output", "variance", "stability", "fast_integral", "plateau", "fast", "correlation"
-        return to_dataset(self, names, status=self.status.name, method="quasi_static")
+        return curves(self, names) | scalars(self, "critical_time")
+
+    def to_xarray(self) -> "xarray.Dataset":
+        return to_dataset(self, method="quasi_static")
 
     def _summary(self) -> dict[str, object]:
         return {"critical_time": self.critical_time, "output": self.output}
@@ -71,7 +74,9 @@ def quasi_static(
     check_covered(as_model(model))
     ts = as_times("ts", ts)
     if two_time:
-        require_memory(f"two_time=True at {len(ts)} times", 30 * len(ts) ** 2, "ask for fewer times")
+        require_memory(
+            f"two_time=True at {len(ts)} times", 30 * len(ts) ** 2, "ask for fewer times"
+        )
     return attempt(lambda model: _quasi_static(model, ts, bool(two_time)), model, throw)
 
 
@@ -103,14 +108,18 @@ def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
         # The fast part is that of the state at the later time.
         covariance = jax.vmap(lambda orbit, t: orbit.autocovariance(t - ts))(orbits, ts)
         variance = orbits.variance[:, None]
-        fast = model.activation.kernel(covariance, variance, variance) - jnp.diagonal(plateau)[:, None]
+        fast = (
+            model.activation.kernel(covariance, variance, variance) - jnp.diagonal(plateau)[:, None]
+        )
         fast = jnp.tril(fast) + jnp.tril(fast, -1).T
         correlation = plateau + fast
 
     status = Status.first(invalid=~valid_times(ts)).then(edge.status)
     status = status.then(Status.first(not_covered=~chaotic & ~at_rest)).then(path.status)
     values = output, orbits.variance, orbits.stability, critical_time, integral
-    return QuasiStatic(model, ts, *masked(status, (*values, plateau, fast, correlation), model), status)
+    return QuasiStatic(
+        model, ts, *masked(status, (*values, plateau, fast, correlation), model), status
+    )
 
 
 _quasi_static = compiled(_core, static_argnums=2)

@@ -9,18 +9,17 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.polynomial import legendre
 
-from ..checks import FINITE, Range, as_array
+from ..checks import FINITE, NUMBER, as_array
 from ..model.model import Model
 from ..numerics.arrays import epsilon, full_precision, norm, tiny
 from ..numerics.collocation import legendre_sum
+from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
-from ..results import Result
+from ..results import Columns, Result, scalars
 from ..status import Status
 from .driver import attempt, compiled, default_tolerance, masked, precise
 from .orbit import THETA, THETA_WEIGHTS, X_WEIGHTS, Orbit, X, find_orbit, tables
 from .threshold import moments, threshold
-
-LAG = Range("a number", lambda x: x == x)
 
 
 class Stationary(Result):
@@ -59,7 +58,7 @@ class Stationary(Result):
 
     def autocovariance(self, lags: ArrayLike) -> Array:
         """Δ(τ) = E x(t) x(t + τ)."""
-        return _autocovariance(self, as_array("lags", lags, LAG, None))
+        return _autocovariance(self, as_array("lags", lags, NUMBER, None))
 
     def autocorrelation(self, lags: ArrayLike) -> Array:
         """C(τ) = E φ(x(t)) φ(x(t + τ))."""
@@ -68,6 +67,9 @@ class Stationary(Result):
     def potential(self, covariances: ArrayLike) -> Array:
         """V(Δ) - V(0), where Δ'' = -V'(Δ). It is NaN where |Δ| exceeds the variance."""
         return _potential(self, as_array("covariances", covariances, FINITE, None))
+
+    def columns(self) -> Columns:
+        return scalars(self, "variance", "plateau", "stability", "lyapunov", "decay_time", "well")
 
     def _summary(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("output", "variance", "plateau", "lyapunov")}
@@ -89,14 +91,18 @@ def _stationary(model: Model, output: Array) -> Stationary:
     model = precise(model)
     field = model.feedback_scale**2 * jnp.sum(output**2)
     orbit = find_orbit(model, threshold(model), field)
-    unresolved = orbit.chaotic & (model.activation.kernel_error(orbit.variance) > default_tolerance())
+    unresolved = orbit.chaotic & (
+        model.activation.kernel_error(orbit.variance) > default_tolerance()
+    )
     status = Status.first(invalid=~jnp.all(jnp.isfinite(output)))
     status = status.then(orbit.status).then(Status.first(activation_unresolved=unresolved))
 
     energy = _ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
     energy = jnp.where(orbit.chaotic, energy, 0)
     slope = jnp.sqrt(model.activation.mean_square_slope(orbit.variance))
-    lyapunov = jnp.where(orbit.chaotic, -energy / (1 + jnp.sqrt(1 - energy)), model.gain * slope - 1)
+    lyapunov = jnp.where(
+        orbit.chaotic, -energy / (1 + jnp.sqrt(1 - energy)), model.gain * slope - 1
+    )
 
     force = tables().series @ (1 - tables().mean @ orbit.third)  # -V'(θ) / θ
     bottom = bracketed_root(lambda x: legendre_sum(force, x), jnp.zeros(()), jnp.ones(()))
@@ -128,12 +134,17 @@ def _ground_energy(orbit: Orbit) -> Array:
     pace = THETA / orbit.slowness  # dx/dτ
     well = 1 - tables().integral @ orbit.third
     mass = (values.T * (X_WEIGHTS / pace)) @ values
-    energy = (slopes.T * (X_WEIGHTS * pace)) @ slopes + (values.T * (X_WEIGHTS * well / pace)) @ values
-    whiten = jnp.linalg.inv(jnp.linalg.cholesky(mass))
-    # The spectrum is far wider than the gap, so its lowest end is found as the inverse's highest.
+    energy = (slopes.T * (X_WEIGHTS * pace)) @ slopes + (
+        values.T * (X_WEIGHTS * well / pace)
+    ) @ values
+    # Inverse iteration from below the spectrum; each squaring doubles the number of its steps.
     shift = 1 - jnp.min(jax.lax.stop_gradient(well))
-    inverse = jnp.linalg.inv(whiten @ energy @ whiten.T + shift * jnp.eye(len(mass)))
-    return 1 / jnp.linalg.eigvalsh(inverse)[-1] - shift
+
+    def square(power: Array, _: None) -> tuple[Array, None]:
+        return power @ power / jnp.trace(power) ** 2, None
+
+    ground = jax.lax.scan(square, inverse(energy + shift * mass) @ mass, length=9)[0][:, 0]
+    return (ground @ energy @ ground) / (ground @ mass @ ground)
 
 
 @jax.jit

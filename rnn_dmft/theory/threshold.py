@@ -68,7 +68,9 @@ class Threshold(NamedTuple):
 def threshold(model: Model) -> Threshold:
     activation, grid = model.activation, jnp.asarray(VARIANCES)
     excess = jax.lax.stop_gradient(model.gain**2 * moments(activation, grid).square_slope - 1)
-    excess = excess.at[0].set(jax.lax.stop_gradient((model.gain * activation.slope(grid[0])) ** 2) - 1)
+    excess = excess.at[0].set(
+        jax.lax.stop_gradient((model.gain * activation.slope(grid[0])) ** 2) - 1
+    )
     # Rounding in the quadrature must not make a network chaotic that is at rest at gain 1.
     exists = (excess[0] > 0) | jnp.any(excess[1:] > 0)
     last = jnp.max(jnp.where(excess > 0, jnp.arange(len(grid)), 0))
@@ -187,6 +189,7 @@ def _critical_gain(model: Model, target: Array) -> Level:
     variance = jnp.where((field == 0) & (last == 0), 0, variance)
     found = moments(activation, variance)
     status = Status.first(
-        invalid=~model.valid(), activation_unresolved=below[-1] | _rough(activation, variance, found)
+        invalid=~model.valid(),
+        activation_unresolved=below[-1] | _rough(activation, variance, found),
     )
     return Level(masked(status, jax.lax.rsqrt(found.square_slope), model), status)

@@ -1,6 +1,7 @@
 """When things happen during learning: the end of chaos, and the crossing of any level."""
 
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +12,14 @@ from ..checks import MOMENT, NON_NEGATIVE, as_scalar
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
 from ..numerics.arrays import concrete, full_precision, norm, select
-from ..results import Result
+from ..results import Columns, Result
 from ..status import Status
-from .driver import attempt, compiled, masked, precise
 from .climb import check_covered, slow_critical_time
+from .driver import attempt, compiled, masked, precise
 from .threshold import Threshold, critical_field, ratio, threshold
 from .two_time.capacity import with_enough_history
 from .two_time.crossing import Found, Goal, search
-from .two_time.solver import TwoTimeSolver
+from .two_time.solver import State, TwoTimeSolver
 
 Method = Literal["two_time", "quasi_static"]
 
@@ -34,6 +35,9 @@ class Transition(Result):
     feedback: Array
     time: Array
     status: Status
+
+    def columns(self) -> Columns:
+        return {"critical_feedback": ((), self.feedback), "critical_time": ((), self.time)}
 
     def _summary(self) -> dict[str, object]:
         return {"feedback": self.feedback, "time": self.time}
@@ -57,7 +61,7 @@ def transition(
     if method != "two_time":
         raise ValueError(f'method must be "two_time" or "quasi_static", got {method!r}')
     return with_enough_history(
-        lambda solver: _transition(solver, deadline), model, None, tolerance, history, False, throw
+        partial(_transition, deadline=deadline), model, None, tolerance, history, False, throw
     )
 
 
@@ -115,10 +119,8 @@ def crossing(
     level, deadline = as_scalar("level", level, NON_NEGATIVE), _as_deadline(t_max)
     known = None if t_max is None else concrete(deadline)
     duration = float(known) if known is not None and known < jnp.inf else None
-    return with_enough_history(
-        lambda solver: _crossing(solver, level, deadline),
-        *(model, duration, tolerance, history, False, throw),
-    )
+    core = partial(_crossing, level=level, deadline=deadline)
+    return with_enough_history(core, model, duration, tolerance, history, False, throw)
 
 
 def _as_deadline(t_max: ArrayLike | None) -> Array:
@@ -136,75 +138,71 @@ def _goal(model: Model, edge: Threshold, level: Array, deadline: Array) -> tuple
 
 
 def _verdict(
-    model: Model, found: Found, deadline: Array, at_once: Array, never: Array, status: Status
+    inputs: Any, found: Found, deadline: Array, at_once: Array, never: Array, status: Status
 ) -> Found:
     """A search's result, together with the cases that needed no search."""
     time = jnp.where(at_once, 0, jnp.where(never, jnp.inf, found.time))
-    status = Status.first(invalid=~model.valid() | ~MOMENT.holds(deadline)).then(status)
+    status = Status.first(invalid=~MOMENT.holds(deadline)).then(status)
     missing = time == jnp.inf
     reason = Status.first(never=missing & (never | (deadline == jnp.inf)), not_by_t_max=missing)
     status = status.then(found.status).then(reason)
-    return Found(masked(status, time, model), status)
+    return Found(masked(status, time, inputs), status)
 
 
-def _obvious(model: Model, edge: Threshold) -> tuple[Array, Array, Array]:
+def _obvious(model: Model, edge: Threshold, variance: Array) -> tuple[Array, Array, Array]:
     """ŷ_c, whether t_c is 0, and whether nothing can ever be learned or fed back."""
     feedback = ratio(critical_field(model, edge), model.feedback_scale)
-    return feedback, feedback == 0, (feedback == jnp.inf) | _is_idle(model)
+    return feedback, feedback == 0, (feedback == jnp.inf) | _is_idle(model, variance)
 
 
-def _is_idle(model: Model) -> Array:
-    idle = model.learning_rate == 0
-    if not isinstance(model.target, Target):
-        idle |= jnp.all(model.target == 0)
-    if model.initial_variance is not None:
-        idle |= (model.initial_variance == 0) & (model.activation(jnp.zeros(())) == 0)
-    return idle
+def _is_idle(model: Model, variance: Array) -> Array:
+    """Whether the output stays 0 for ever, from a start of this variance."""
+    idle = (model.learning_rate == 0) | ((variance == 0) & (model.activation(jnp.zeros(())) == 0))
+    return idle if isinstance(model.target, Target) else idle | jnp.all(model.target == 0)
 
 
 @jax.jit
 @full_precision
-def _transition(solver: TwoTimeSolver, deadline: Array) -> Transition:
-    model = solver.model
+def _transition(solver: TwoTimeSolver, state: State, deadline: Array) -> Transition:
+    model, variance = solver.model, state.history.variance[-1, -1]
     edge = threshold(model)
-    feedback, at_once, never = _obvious(model, edge)
+    feedback, at_once, never = _obvious(model, edge, variance)
     goal, heads_for_target = _goal(model, edge, feedback, deadline)
     never |= heads_for_target & (norm(model.constant_target("t_c")) <= feedback)
     needed = ~at_once & ~never
-    status = edge.status.then(
-        Status.first(needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf))
-    )
-    found = search(solver, goal, needed & status.ok & (deadline >= 0), lasting=True)
-    return Transition(
-        masked(edge.status, feedback, model), *_verdict(model, found, deadline, at_once, never, status)
-    )
+    status = Status.first(
+        invalid=state.status == "invalid",
+        needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
+    ).then(edge.status)
+    found = search(solver, state, goal, needed & status.ok, lasting=True)
+    found = _verdict((model, variance), found, deadline, at_once, never, status)
+    return Transition(masked(edge.status, feedback, model), *found)
 
 
 @compiled
 def _slow_transition(model: Model, deadline: Array) -> Transition:
     model = precise(model)
     edge = threshold(model)
-    feedback, at_once, never = _obvious(model, edge)
+    start = edge.variance if model.initial_variance is None else model.initial_variance
+    feedback, at_once, never = _obvious(model, edge, start)
     never |= norm(model.constant_target("t_c")) <= feedback
     time, status = slow_critical_time(model, edge, ~at_once & ~never)
     found = Found(jnp.where(time <= deadline, time, jnp.inf), status)
-    return Transition(
-        masked(edge.status, feedback, model),
-        *_verdict(model, found, deadline, at_once, never, edge.status),
-    )
+    found = _verdict(model, found, deadline, at_once, never, edge.status)
+    return Transition(masked(edge.status, feedback, model), *found)
 
 
 @jax.jit
 @full_precision
-def _crossing(solver: TwoTimeSolver, level: Array, deadline: Array) -> Found:
-    model = solver.model
+def _crossing(solver: TwoTimeSolver, state: State, level: Array, deadline: Array) -> Found:
+    model, variance = solver.model, state.history.variance[-1, -1]
     goal, heads_for_target = _goal(model, threshold(model), level, deadline)
-    at_once, never = level == 0, _is_idle(model)
+    at_once, never = level == 0, _is_idle(model, variance)
     needed = ~at_once & ~never
     status = Status.first(
-        invalid=~NON_NEGATIVE.holds(level),
+        invalid=(state.status == "invalid") | ~NON_NEGATIVE.holds(level),
         needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
     )
     goal = goal._replace(horizon=deadline)
-    found = search(solver, goal, needed & status.ok & (deadline > 0), lasting=False)
-    return _verdict(model, found, deadline, at_once, never, status)
+    found = search(solver, state, goal, needed & status.ok & (deadline > 0), lasting=False)
+    return _verdict((model, variance, level), found, deadline, at_once, never, status)

@@ -61,11 +61,15 @@ class Activation(eqx.Module):
         ones = jnp.ones_like(covariance)
 
         def slope(covariance: Array) -> Array:
-            return jax.jvp(lambda c: self.correlate(c, marginal, marginal), (covariance,), (ones,))[1]
+            return jax.jvp(lambda c: self.correlate(c, marginal, marginal), (covariance,), (ones,))[
+                1
+            ]
 
         return jax.jvp(slope, (covariance,), (ones,))[1]
 
-    def kernel(self, covariance: Array, left: Array, right: Array, known: Array | None = None) -> Array:
+    def kernel(
+        self, covariance: Array, left: Array, right: Array, known: Array | None = None
+    ) -> Array:
         """C from a covariance and two variances. A `known` value only gains its derivatives."""
         return _kernel(self, covariance, left, right, known)
 
@@ -103,7 +107,9 @@ def _kernel_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     activation, covariance, left, right, _ = primals
     _, *partials = activation.partials(covariance, left, activation.marginal(right))
     partials.append(activation.partials(covariance, right, activation.marginal(left))[2])
-    change = sum(partial * tangent for partial, tangent in zip(partials, tangents[1:4], strict=True))
+    change = sum(
+        partial * tangent for partial, tangent in zip(partials, tangents[1:4], strict=True)
+    )
     if jax.tree.leaves(activation):
 
         def evaluate(own: Activation) -> Array:

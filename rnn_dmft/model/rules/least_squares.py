@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...numerics.collocation import radau
+from ...numerics.linear import inverse
 from .base import Lesson, Rule
 
 
@@ -36,7 +37,7 @@ class LeastSquares(Rule):
         added = lesson.rate * mixing @ amounts
         count = len(novelty)
         mass = jnp.diag(lesson.duration * radau(count).weights)
-        middle = lesson.rate * jnp.linalg.solve(jnp.eye(count) + mass @ novelty, mass)
+        middle = lesson.rate * inverse(jnp.eye(count) + mass @ novelty) @ mass
         basis = jnp.concatenate([-known, jnp.eye(count)])
         return -known @ added, added, jnp.pad(memory, (0, count)) + basis @ middle @ basis.T
 
@@ -53,6 +54,8 @@ def _whiten(memory: Array, lesson: Lesson) -> tuple[Array, Array, Array]:
     """
     known = memory @ lesson.past.T
     novelty = lesson.rate * (lesson.square - lesson.past @ known)
-    identity = jnp.eye(len(novelty))
-    systems = identity + lesson.duration * radau(len(novelty)).partial_mass @ novelty
-    return known, novelty, jnp.linalg.solve(systems, identity[..., None])[..., 0].T
+    # With F Fᵀ the integral up to node j, (1 + F Fᵀ S)⁻¹ = 1 - F (1 + Fᵀ S F)⁻¹ Fᵀ S.
+    identity, root = jnp.eye(len(novelty)), radau(len(novelty)).partial_root
+    seen = lesson.duration * root.mT @ novelty
+    removed = root @ inverse(identity + seen @ root) @ jnp.einsum("jqj->jq", seen)[..., None]
+    return known, novelty, identity - removed[..., 0].T

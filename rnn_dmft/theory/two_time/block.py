@@ -8,6 +8,7 @@ from jax import Array
 from ...model.model import Model
 from ...model.rules.base import Lesson
 from ...numerics.collocation import Radau, radau
+from ...numerics.linear import inverse
 from .history import History
 
 
@@ -29,6 +30,7 @@ class Block(eqx.Module):
 
     model: Model
     history: History
+    end: Array
     widths: Array
     target: Array
     learning: Array
@@ -36,7 +38,7 @@ class Block(eqx.Module):
     accumulate: Array
 
     def __init__(self, model: Model, history: History, end: Array) -> None:
-        self.model, self.history = model, history
+        self.model, self.history, self.end = model, history, end
         rule = radau(history.row.shape[-1])
         length = end - history.time
         self.widths = jnp.append(jnp.diff(history.edges), length) / model.time_constant
@@ -46,7 +48,7 @@ class Block(eqx.Module):
         self.target = model.signal.at(inside - length * (1 - rule.nodes))
         self.learning = jnp.where(model.is_learning(history.time), length, 0)
         step = self.learning * rule.integrate
-        decay = jnp.linalg.inv(jnp.eye(rule.count) + model.weight_decay * step)
+        decay = inverse(jnp.eye(rule.count) + model.weight_decay * step)
         self.accumulate = decay @ step
         self.kept = 1 - model.weight_decay * self.accumulate.sum(axis=1)
 
@@ -82,20 +84,29 @@ class Block(eqx.Module):
         """The output at each node that an error at each node causes within the block."""
         return self.accumulate * self.model.rule.overlap(self.history.memory, lesson)
 
-    def output(self, correlation: Array) -> Array:
-        """ŷ at the nodes. Fast learning is stiff, so its linear system is solved exactly."""
+    def readout(self, correlation: Array) -> tuple[Array, Array]:
+        """ŷ and ŷ* - ŷ at the nodes.
+
+        Fast learning is stiff, so its linear system is solved exactly, and for the error, whose
+        rounding a long block would otherwise multiply by αh.
+        """
         lesson = self.lesson(correlation)
         response = self.response(lesson)
         recalled = self.kept[:, None] * (lesson.past @ self.history.readout)
-        return jnp.linalg.solve(jnp.eye(len(response)) + response, recalled + response @ self.target)
+        error = inverse(jnp.eye(len(response)) + response) @ (self.target - recalled)
+        return recalled + response @ error, error
 
     def outputs(self, output: Array) -> Array:
         """ŷ(s) on all panels, with the axis of outputs first."""
         return jnp.concatenate([self.history.output, output.T[:, None]], axis=1)
 
-    def residual(self, covariance: Array, correlation: Array, output: Array) -> Array:
+    def residual(self, covariance: Array, correlation: Array) -> Array:
         """The right side less the left, times both panel widths so that empty panels are fine."""
-        model, derivative = self.model, self.rule.differentiate
+        model, derivative, output = (
+            self.model,
+            self.rule.differentiate,
+            self.readout(correlation)[0],
+        )
         feedback = jnp.sum(output.T[..., None, None] * self.outputs(output)[:, None], axis=0)
         source = model.gain**2 * correlation + model.feedback_scale**2 * feedback
         start = self.start(covariance)
@@ -104,3 +115,13 @@ class Block(eqx.Module):
         inflow = jnp.pad(field[:, :-1, -1:], ((0, 0), (1, 0), (0, 0)))
         drive = self.widths[:, None] * (self.widths[-1] * source - field)
         return drive - (field - inflow) @ derivative.T
+
+    def extend(self, covariance: Array, correlation: Array, marginals: Array) -> History:
+        """The history at the block's end, with the block as one more panel."""
+        past, variance = self.history, self.variances(covariance)[1]
+        output, error = self.readout(correlation)
+        fields = jnp.concatenate([covariance[-1:], variance[None], self.outputs(output)])
+        amounts = self.accumulate[-1][:, None] * error
+        old, new, memory = self.model.rule.learn(past.memory, self.lesson(correlation), amounts)
+        readout = jnp.concatenate([self.kept[-1] * past.readout + old, new])
+        return History(jnp.append(past.edges, self.end), fields, readout, memory, marginals)

@@ -55,13 +55,15 @@ class Found(NamedTuple):
     status: Status
 
 
-def search(solver: TwoTimeSolver, goal: Goal, needed: Array, lasting: bool) -> Found:
+def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasting: bool) -> Found:
     """When |ŷ| first reaches the level or, with `lasting`, rises through it for good."""
 
     def step(problem: Any, watch: Watch) -> tuple[Watch, None]:
         solver, goal = problem
         state, piece = solver.step(watch.state, jnp.where(watch.decided, 0, goal.horizon))
-        crossing = select(piece.accepted, _update(watch.crossing, piece, goal, lasting), watch.crossing)
+        crossing = select(
+            piece.accepted, _update(watch.crossing, piece, goal, lasting), watch.crossing
+        )
         decide = _will_last if lasting else _is_settled
         decided = decide(*lax.stop_gradient((solver, goal, crossing, piece, state.peaks)))
         decided = watch.decided | (piece.accepted & decided) | (state.time >= goal.horizon)
@@ -70,7 +72,7 @@ def search(solver: TwoTimeSolver, goal: Goal, needed: Array, lasting: bool) -> F
     def running(_: Any, watch: Watch) -> Array:
         return watch.state.status.ok & ~watch.decided
 
-    state, zero = solver.init(), jnp.zeros(())
+    zero = jnp.zeros(())
     output = jnp.zeros((solver.nodes + 1, len(state.history.output)))
     watch = Watch(state, Crossing(jnp.array(False), zero, zero, output, zero), ~needed)
     problem = solver, lax.stop_gradient(goal)
@@ -92,7 +94,11 @@ def _update(crossing: Crossing, piece: Piece, goal: Goal, lasting: bool) -> Cros
     above = norm(interpolation_matrix(nodes, GRID) @ piece.output) >= goal.level
     # The block before has already judged the instant at which this one starts.
     rises = above[1:] & ~jnp.append(crossing.found, above[1:-1])
-    low = jnp.max(jnp.where(rises, GRID[:-1], 0)) if lasting else jnp.min(jnp.where(rises, GRID[:-1], 1))
+    low = (
+        jnp.max(jnp.where(rises, GRID[:-1], 0))
+        if lasting
+        else jnp.min(jnp.where(rises, GRID[:-1], 1))
+    )
     new = Crossing(jnp.array(True), piece.start, piece.end, piece.output, low)
     crossing = select(jnp.any(rises), new, crossing)
     return crossing._replace(found=above[-1]) if lasting else crossing

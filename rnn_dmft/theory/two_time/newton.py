@@ -8,9 +8,8 @@ from jax import Array
 
 from ...numerics.arrays import epsilon, tiny
 from ...numerics.collocation import radau
+from ...numerics.linear import inverse
 from .block import Block
-import os
-OWN = float(os.environ.get("OWN", 0.5))
 
 
 def _times(factor: Array, amplitude: Array) -> Array:
@@ -47,9 +46,9 @@ class Newton(eqx.Module):
 
     def __init__(self, block: Block, guess: Array, correlation: Array, marginals: Array) -> None:
         model, rule, widths = block.model, block.rule, block.widths
-        rates, from_modes, _ = rule.modes
+        rates, from_modes, to_modes = rule.modes
         slope, swell = _partials(block, guess, correlation, marginals)
-        output, lesson = block.output(correlation), block.lesson(correlation)
+        (output, error), lesson = block.readout(correlation), block.lesson(correlation)
 
         area = (widths[-1] * widths)[:, None]
         leak, twist = (widths[-1] + rates.real)[:, None, None], rates.imag[:, None, None]
@@ -64,7 +63,7 @@ class Newton(eqx.Module):
         # Several outputs are followed along their present direction only.
         direction = output[-1] / (jnp.max(jnp.abs(output[-1])) + 1e-30)
         direction = direction / jnp.maximum(jnp.linalg.norm(direction), 1)
-        own = OWN * block.accumulate[-1] * model.learning_rate * ((block.target - output) @ direction)
+        own = block.accumulate[-1] * model.learning_rate * (error @ direction) / 2  # on average
         readout = jnp.append(block.history.readout @ direction, own).reshape(slope.shape)
         self.sensitivity = readout * slope
         past_output = jnp.tensordot(direction, block.outputs(output), 1)
@@ -86,7 +85,8 @@ class Newton(eqx.Module):
         resist = jnp.pad(block.response(lesson) @ from_modes, (rule.count, 0))
         kept = jnp.append(np.ones(rule.count), block.kept)
         system = np.kron(np.eye(2), from_modes) + resist - kept[:, None] * loop
-        self.feedback = jnp.linalg.solve(system, jnp.diag(kept))
+        at_nodes = np.kron(np.eye(2), to_modes)
+        self.feedback = at_nodes @ inverse(system @ at_nodes) * kept
 
     def _within_panels(self, source: Array) -> Array:
         """Solve each panel as if nothing entered it."""
@@ -126,7 +126,9 @@ class Newton(eqx.Module):
         modes = self._across_panels(self._within_panels(jnp.tensordot(to_modes, residual, 1)))
         direct = jnp.sum(np.tile(from_modes.T, 2) * self._observe(modes), axis=0)
         amounts = (self.feedback @ direct).reshape(2, count, 1, 1)
-        modes = modes + _times(self.responses[0], amounts[0]) + _times(self.responses[1], amounts[1])
+        modes = (
+            modes + _times(self.responses[0], amounts[0]) + _times(self.responses[1], amounts[1])
+        )
         change = jnp.tensordot(from_modes, modes, 1)
         return change.at[:, -1].add(change[:, -1].T)
 

@@ -10,10 +10,10 @@ from jax.typing import ArrayLike
 
 from ...checks import as_times, require_memory, valid_times
 from ...model.model import Model
-from ...numerics.arrays import concrete, full_precision, select
-from ...numerics.collocation import lagrange, radau
+from ...numerics.arrays import concrete, full_precision
+from ...numerics.collocation import interpolation_matrix, lagrange, radau
 from ...numerics.loops import march
-from ...results import Result, to_dataset
+from ...results import Columns, Result, curves, to_dataset
 from ...status import Status
 from ..driver import masked
 from .capacity import with_enough_history
@@ -42,12 +42,14 @@ class Solution(Result):
     correlation: Array | None
     covariance: Array | None
     status: Status
-    tolerance: Array
+    tolerance: Array | np.ndarray
     blocks: Array
 
+    def columns(self) -> Columns:
+        return curves(self, ("output", "variance", "stability", "correlation", "covariance"))
+
     def to_xarray(self) -> "xarray.Dataset":
-        names = "output", "variance", "stability", "correlation", "covariance"
-        return to_dataset(self, names, status=self.status.name, tolerance=float(self.tolerance))
+        return to_dataset(self, tolerance=float(self.tolerance))
 
     def _summary(self) -> dict[str, object]:
         if self.ts.ndim > 1:
@@ -84,9 +86,15 @@ def solve(
         require_memory(f"two_time=True at {len(ts)} times", 8 * len(ts) ** 2, "ask for fewer times")
     known = concrete(ts)
     duration = None if known is None else float(known[-1])
-    return with_enough_history(
-        lambda solver: _solve(solver, ts), model, duration, tolerance, history, two_time, throw
-    )
+    # The costly part is compiled for a padded length, which most calls then share.
+    padded = ts if known is None else np.append(known, np.repeat(known[-1:], -len(ts) % 128))
+
+    def core(solver: TwoTimeSolver, state: State) -> Solution:
+        samples, status, blocks = _advance(solver, state, padded)
+        values = _observe(solver, model.initial_variance, ts, samples, status)
+        return Solution(model, ts, *values, status, solver.tolerance, blocks)
+
+    return with_enough_history(core, model, duration, tolerance, history, two_time, throw)
 
 
 class Samples(NamedTuple):
@@ -100,8 +108,8 @@ class Samples(NamedTuple):
 
 @jax.jit
 @full_precision
-def _solve(solver: TwoTimeSolver, ts: Array) -> Solution:
-    state = solver.init().failing(Status.first(invalid=~valid_times(ts)))
+def _advance(solver: TwoTimeSolver, state: State, ts: Array) -> tuple[Samples, Status, Array]:
+    state = state.failing(Status.first(invalid=~valid_times(ts)))
     count, panels = len(ts), solver.panels + 1
     samples = Samples(
         jnp.zeros((count, len(state.history.output))),
@@ -114,18 +122,25 @@ def _solve(solver: TwoTimeSolver, ts: Array) -> Solution:
     # Even ts = [0] takes a block, which gives it a derivative in time.
     end = jnp.maximum(ts[-1], 1e-6 * solver.model.time_constant)
     state, samples = march(_step, _running, _collect, (solver, ts, end), state, samples)
-    status = solver.verdict(state, state.time >= end)
+    return samples, solver.verdict(state, state.time >= end), state.work[0]
 
+
+@jax.jit
+@full_precision
+def _observe(
+    solver: TwoTimeSolver, start: Array | None, ts: Array, samples: Samples, status: Status
+) -> tuple[Array, Array, Array, Array | None, Array | None]:
+    """The arrays of a `Solution`."""
+    samples = jax.tree.map(lambda values: values[: len(ts)], samples)
     model, variance = solver.model, jnp.maximum(samples.variance, 0)
-    output = samples.output.reshape(count, *model.signal.shape)
+    output = samples.output.reshape(len(ts), *model.signal.shape)
     stability = model.gain**2 * model.activation.mean_square_slope(variance)
     correlation = covariance = None
     if solver.two_time:
         covariance = _covariance(samples._replace(variance=variance), ts)
         correlation = model.activation.kernel(covariance, variance[:, None], variance[None])
         correlation = (correlation + correlation.T) / 2
-    values = masked(status, (output, variance, stability, correlation, covariance), model)
-    return Solution(model, ts, *values, status, solver.tolerance, jnp.append(state.work,state.loss))
+    return masked(status, (output, variance, stability, correlation, covariance), (model, start))
 
 
 def _step(problem: Any, state: State) -> tuple[State, Piece]:
@@ -152,7 +167,9 @@ def _collect(problem: Any, samples: Samples, pieces: Piece) -> Samples:
 
     def evaluate(values: Array) -> Array:
         # Interpolating the change keeps a constant, and the value at t = 0, exact.
-        return values[:, 0] + jnp.einsum("tn,tn...->t...", basis[:, 1:], values[:, 1:] - values[:, :1])
+        return values[:, 0] + jnp.einsum(
+            "tn,tn...->t...", basis[:, 1:], values[:, 1:] - values[:, :1]
+        )
 
     new = Samples(evaluate(piece.output), evaluate(piece.variance), None, None)
     if piece.covariance is not None:
@@ -167,11 +184,15 @@ def _covariance(samples: Samples, ts: Array) -> Array:
         row, edges = sample.row, sample.edges
         assert row is not None and edges is not None
         times = jnp.minimum(ts, edges[-1])
-        panel = jnp.minimum(jnp.searchsorted(edges, times, "right", method="compare_all"), len(row)) - 1
+        panel = (
+            jnp.minimum(jnp.searchsorted(edges, times, "right", method="compare_all"), len(row)) - 1
+        )
         start, width = edges[panel], jnp.diff(edges)[panel]
         # The end of the panel before is this one's start, which makes interpolation closed.
-        values = jnp.concatenate([jnp.roll(row[:, -1:], 1), row], axis=1)[panel]
-        basis = lagrange(radau(row.shape[1]).closed, (times - start) / jnp.where(width > 0, width, 1))
+        rule = radau(row.shape[1])
+        starts = jnp.append(interpolation_matrix(rule.nodes, np.zeros(1)) @ row[0], row[:-1, -1])
+        values = jnp.column_stack([starts, row])[panel]
+        basis = lagrange(rule.closed, (times - start) / jnp.where(width > 0, width, 1))
         return jnp.sum(basis * values, axis=-1)
 
     lower = jnp.tril(jax.lax.map(row_at_times, samples, batch_size=64), -1)

@@ -13,9 +13,7 @@ from ..threshold import threshold
 from .history import History
 
 
-def initial_history(
-    model: Model, panels: int, nodes: int
-) -> tuple[History, Array, Status]:
+def initial_history(model: Model, panels: int, nodes: int) -> tuple[History, Array, Status]:
     """The history, a length for the first block, and whether a steady state was found."""
     if model.initial_variance is None:
         state = find_orbit(model, threshold(model), jnp.zeros(()))
@@ -26,7 +24,7 @@ def initial_history(
         lags = -(edges[:-1, None] * (1 - radau(nodes).nodes) + edges[1:, None] * radau(nodes).nodes)
         row = state.autocovariance(lags).at[0].set(state.plateau)
         variance, status = state.variance, state.status
-        length = decay / 2
+        length = jnp.minimum(decay / 2, 5 * model.time_constant)  # learning starts with a kink
     else:
         variance, status = model.initial_variance, Status.first()
         edges, row = jnp.zeros(panels + 1), jnp.full((panels, nodes), variance)
