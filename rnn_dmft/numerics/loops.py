@@ -1,6 +1,7 @@
 """A loop of unknown length, made of scans, that works under every JAX transformation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import equinox.internal
@@ -12,11 +13,8 @@ State = TypeVar("State")
 Outputs = TypeVar("Outputs")
 
 SCAN_LENGTH = 32
-import os
-
-NESTING = eval(os.environ.get("NEST", "(64,64)"))
-SCAN_LENGTH = int(os.environ.get("SCAN", 32))
-MAX_STEPS = 2**17
+NESTING = (64, 64)
+MAX_STEPS = SCAN_LENGTH * NESTING[0] * NESTING[1]
 
 
 def keep(value: Array) -> Array:
@@ -75,7 +73,9 @@ def march(
 
             def advance(carry: Any, _: None) -> tuple[Any, None]:
                 busy = any_running(problem, carry[0])
-                return lax.cond(busy, lambda c: level(lengths[1:], c), lambda c: c, carry), None
+                # Checkpointed on both sides, the branch saves nothing and is cheap to skip.
+                inner = jax.checkpoint(partial(level, lengths[1:]), prevent_cse=False)
+                return lax.cond(busy, inner, lambda carry: carry, carry), None
 
             advance = jax.checkpoint(advance, prevent_cse=False)
             return lax.scan(advance, carry, length=lengths[0])[0]

@@ -68,12 +68,12 @@ class Newton(eqx.Module):
         self.sensitivity = readout * slope
         past_output = jnp.tensordot(direction, block.outputs(output), 1)
         sources = jnp.broadcast_arrays(
-            (leak + twist) * rule.differentiate.sum(axis=1),
+            rule.differentiate.sum(axis=1),
             area * model.gain**2 * swell,
             area * model.feedback_scale**2 * past_output,
         )
-        local = jax.vmap(self._within_panels)(jnp.stack(sources))
-        self.entering = local[0]
+        local = jax.vmap(self._within_panels)(jnp.stack(sources)[:, None])  # alike in every mode
+        self.entering = _times(leak + twist, local[0])
         self.responses = self._across_panels(local[1]), self._across_panels(local[2])
 
         # How the modes of those two changes cause the changes again.
@@ -90,7 +90,7 @@ class Newton(eqx.Module):
 
     def _within_panels(self, source: Array) -> Array:
         """Solve each panel as if nothing entered it."""
-        _, from_modes, to_modes = radau(len(source)).modes
+        _, from_modes, to_modes = radau(source.shape[-1]).modes
         modes = source @ to_modes.T
         # A product of complex numbers in real form, with a mirror in t and another in s.
         real, imaginary = self.real, self.imaginary

@@ -206,10 +206,10 @@ class TwoTimeSolver(eqx.Module):
         self, block: Block, state: State, active: Array
     ) -> tuple[FixedPoint, Array, Array]:
         """Iterate Δ → C → ŷ → Δ. Also returns whether that converged, and in how many steps."""
-        fixed, tolerance = lax.stop_gradient((block, self.tolerance))
+        fixed, pattern, tolerance = lax.stop_gradient((block, state.pattern, self.tolerance))
         past, widths = fixed.history, fixed.widths
         constant = jnp.concatenate([past.row[:-1], _near_start(past)])
-        pattern = state.pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
+        pattern = pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
         guess = constant + jnp.pad(pattern, ((0, 0), (self.panels - 1, 0), (0, 0)))
         marginals = jnp.pad(past.marginals, ((0, 0), (0, 1), (0, 0)))
         first = FixedPoint(guess, *fixed.evaluate(guess, marginals))
