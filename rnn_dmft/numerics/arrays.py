@@ -19,6 +19,16 @@ def working_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float)
 
 
+def table(build: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
+    """Cache a function that builds NumPy arrays, once for each precision.
+
+    JAX remembers how it first converted an array. One shared by both precisions would stay
+    float32 after the user turned float64 on, so no array is a module-level constant.
+    """
+    cached = functools.cache(lambda _, *args: build(*args))
+    return functools.wraps(build)(lambda *args: cached(working_dtype(), *args))  # pyright: ignore
+
+
 def is_double() -> bool:
     return working_dtype() == np.float64
 

@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
 
+from .arrays import table
+
 
 def lagrange(nodes: np.ndarray, points: Array) -> Array:
     """The Lagrange basis of `nodes` at `points`, on a new last axis.
@@ -95,4 +97,6 @@ class Radau:
         return (np.sqrt(np.outer(self.nodes, self.weights))[..., None] * bases).mT
 
 
-radau = functools.cache(Radau)
+@table
+def radau(count: int) -> Radau:
+    return Radau(count)

@@ -17,7 +17,7 @@ from ..results import Columns, Result
 from ..status import Status
 from ..theory.driver import default_tolerance, masked
 from .guarded_newton import GuardedNewton
-from .selection import as_function, as_limits, parameter_name, scalar_result
+from .selection import Varied, as_limits, parameter_name, scalar_function
 
 
 class Root(Result):
@@ -79,20 +79,21 @@ def find(
         value=as_scalar("value", value, FINITE),
         rtol=as_scalar("tolerance", tolerance, POSITIVE),
     )
-    root = _find(as_function(function), model, name, solver, as_count("max_steps", max_steps))
+    varied = scalar_function("function", function, model, [name])
+    root = _find(varied, model, name, solver, as_count("max_steps", max_steps))
     root.status.check(throw)
     return root
 
 
 @eqx.filter_jit
-def _find(function: Callable, model: Model, name: str, solver: GuardedNewton, limit: int) -> Root:
-    def evaluate(parameter: Array, model: Model) -> Array:
-        return scalar_result("function", function(model.replace(**{name: parameter})))
+def _find(function: Varied, model: Model, name: str, solver: GuardedNewton, limit: int) -> Root:
+    def evaluate(parameter: Array, function: Varied) -> Array:
+        return function({name: parameter})
 
     start = model.parameters()[name]
-    fixed_solver, fixed_start, fixed_model = jax.lax.stop_gradient((solver, start, model))
+    fixed_solver, fixed_start, fixed = jax.lax.stop_gradient((solver, start, function))
     solution = optimistix.root_find(
-        evaluate, fixed_solver, fixed_start, fixed_model, max_steps=limit, throw=False
+        evaluate, fixed_solver, fixed_start, fixed, max_steps=limit, throw=False
     )
     search = jax.lax.stop_gradient(solution.state)
     valid = model.valid() & FINITE.holds(solver.value) & (solver.low < solver.high)
@@ -100,6 +101,6 @@ def _find(function: Callable, model: Model, name: str, solver: GuardedNewton, li
 
     # A failed search may have ended where the function is slow, or has no derivative.
     found = select(status.ok, search.trial, fixed_start)
-    found = implicit(lambda parameter: evaluate(parameter, model) - solver.value, found)
-    found = masked(status, found, (model, solver.value))
+    found = implicit(lambda parameter: evaluate(parameter, function) - solver.value, found)
+    found = masked(status, found, (function, solver.value))
     return Root(model.replace(**{name: found}), name, found, search.solves, status)

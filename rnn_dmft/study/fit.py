@@ -18,7 +18,7 @@ from ..progress import progress_bar
 from ..results import Result
 from ..status import Status
 from ..theory.driver import default_tolerance
-from .selection import as_function, as_limits, parameter_name, scalar_result
+from .selection import Varied, as_limits, parameter_name, scalar_function
 
 Values = dict[str, Array]
 MOST_RETREATS = 12
@@ -89,23 +89,21 @@ def fit(
             change by less than this, relatively. By default 1e-5, or 1e-4 in float32.
         progress: show a bar. By default one appears on a terminal or in a notebook.
     """
-    loss, model = as_function(loss, "loss"), in_working_precision(as_model(model))
+    model = in_working_precision(as_model(model))
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be one such as optax.adam(0.05), got {optimizer!r}")
     steps, patience = as_count("steps", steps), as_count("patience", patience)
     tolerance = max(default_tolerance(), 1e-5) if tolerance is None else tolerance
     tolerance = float(as_scalar("tolerance", tolerance, POSITIVE))
     charts = _charts(model, [names] if isinstance(names, str) else names, bounds or {})
-    start = model.parameters()
+    varied, start = scalar_function("loss", loss, model, charts), model.parameters()
     point = {name: chart.confine(chart.coordinate(start[name])) for name, chart in charts.items()}
 
     state, path, losses = optimizer.init(point), [], []
     with progress_bar(steps, "fit", progress) as bar:
         retreats, settled = 0, False
         while not settled and len(losses) < steps and retreats <= MOST_RETREATS:
-            value, finite, following, new_state = _step(
-                loss, optimizer, model, charts, point, state
-            )
+            value, finite, following, new_state = _step(varied, optimizer, charts, point, state)
             if finite:
                 path.append(jax.device_get(point))
                 losses.append(float(value))
@@ -115,7 +113,7 @@ def fit(
                 bar.update()
             elif path:
                 point = jax.tree.map(lambda new, old: (new + old) / 2, point, path[-1])
-                retreats += 1
+                state, retreats = optimizer.init(point), retreats + 1  # momentum led it there
             else:
                 raise ValueError(
                     f"the loss at the start is {float(value)}, and it and its gradient must be "
@@ -154,12 +152,7 @@ def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> di
 
 @eqx.filter_jit
 def _step(
-    loss: Callable,
-    optimizer: Any,
-    model: Model,
-    charts: dict[str, Chart],
-    point: Values,
-    state: Any,
+    loss: Varied, optimizer: Any, charts: dict[str, Chart], point: Values, state: Any
 ) -> tuple[Array, Array, Values, Any]:
     """The loss at `point`, whether it and its gradient are finite, and the next point and state."""
 
@@ -168,8 +161,7 @@ def _step(
 
     @jax.jit  # traced once, though a line search calls it too
     def objective(point: Values) -> Array:
-        values = {name: charts[name].value(x) for name, x in point.items()}
-        return scalar_result("loss", loss(model.replace(**values)))
+        return loss({name: charts[name].value(x) for name, x in point.items()})
 
     value, gradient = jax.value_and_grad(objective)(point)
     finite = jnp.isfinite(value) & jnp.isfinite(optax.tree.norm(gradient))

@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import psutil
 import xarray
-from jax import Array
 
 from ..checks import Range, as_array
 from ..model.model import Model
@@ -38,10 +36,6 @@ class Grid:
         self.size = math.prod(self.shape)
         if self.size > MOST_POINTS:
             raise ValueError(f"the grid has {self.size:,} points, and the limit is {MOST_POINTS:,}")
-
-    def model_at(self, index: Array) -> Model:
-        places = zip(self.axes.items(), jnp.unravel_index(index, self.shape), strict=True)
-        return self.model.replace(**{name: jnp.asarray(axis)[at] for (name, axis), at in places})
 
     def values_at(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         places = zip(self.axes.items(), np.unravel_index(indices, self.shape), strict=True)

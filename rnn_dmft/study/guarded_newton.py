@@ -118,10 +118,10 @@ class GuardedNewton(optimistix.AbstractRootFinder):
         x, _, proposal = state.best
         wall = jnp.where(proposal > x, state.walls[1], state.walls[0])
         free = (state.walls[0] < proposal) & (proposal < state.walls[1])
-        room = ~jnp.isnan(proposal) & (jnp.abs(wall - x) > 3e-3 * jnp.abs(x))
+        room = ~jnp.isnan(proposal) & (jnp.abs(wall - x) > 10 * self.rtol * jnp.abs(x))
         # Far probes can be very costly, so a function that has a slope gets only a few.
         unguided = jnp.isnan(proposal) | jnp.isfinite(self.high - self.low)
-        downhill = (free | room) & (proposal != x) & (state.solves < 32)
+        downhill = (free | room) & (proposal != x) & (state.solves < 48)
         return state._replace(
             trial=jnp.where(
                 downhill, jnp.where(free, proposal, _middle(x, wall)), self._probe(state)

@@ -1,8 +1,9 @@
 """Checks on what a study is asked to vary, and on the function that it is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,32 @@ from jax import Array
 from ..checks import NUMBER, Range, as_array
 from ..model.model import Model
 from ..numerics.arrays import concrete
+from ..numerics.programs import Captured
+
+
+class Varied(eqx.Module):
+    """A function of a model, as a function of some of its parameters. Call it with a dict."""
+
+    captured: Captured
+    others: dict[str, Array]
+
+    def __init__(self, function: Callable[[Model], Any], model: Model, examples: dict) -> None:
+        # A target's own parameters stay known, since they decide the size of the history.
+        self.others = {name: x for name, x in model.parameters().items() if "." not in name}
+
+        def call(others: dict[str, Array], values: dict[str, Array]) -> Any:
+            return function(model.replace(**others | values))
+
+        try:
+            self.captured = Captured(call, self.others, examples)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                "the function is traced by JAX, so it cannot turn a parameter into a Python or "
+                "NumPy number; write it with jax.numpy, and with jnp.where in place of if"
+            ) from error
+
+    def __call__(self, values: dict[str, Any]) -> Any:
+        return self.captured(self.others, values)
 
 
 def as_function(function: Any, role: str = "function") -> Callable[[Model], Any]:
@@ -19,11 +46,17 @@ def as_function(function: Any, role: str = "function") -> Callable[[Model], Any]
     return function
 
 
-def scalar_result(role: str, result: Any) -> Array:
-    if not isinstance(result, jax.Array | np.ndarray | float | int) or jnp.size(result) != 1:
-        found = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
-        raise TypeError(f"{role} must return one number, got {found}")
-    return jnp.asarray(result, float).reshape(())
+def scalar_function(role: str, function: Any, model: Model, names: Iterable[str]) -> Varied:
+    as_function(function, role)
+
+    def scalar(model: Model) -> Array:
+        result = function(model)
+        if not isinstance(result, jax.Array | np.ndarray | float | int) or jnp.size(result) != 1:
+            found = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+            raise TypeError(f"{role} must return one number, got {found}")
+        return jnp.asarray(result, float).reshape(())
+
+    return Varied(scalar, model, {name: model.parameters()[name] for name in names})
 
 
 def parameter_name(model: Model, name: Any) -> str:

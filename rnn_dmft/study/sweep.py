@@ -1,15 +1,15 @@
 """A function of the model over a grid of parameters."""
 
-import hashlib
 import importlib.metadata
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray
 
@@ -19,11 +19,10 @@ from ..numerics.arrays import working_dtype
 from ..progress import progress_bar
 from ..results import model_attributes
 from ..theory.driver import default_tolerance
-from .columns import Row, evaluate, function_name
+from .columns import evaluate, function_name
 from .dispatch import Dispatcher
 from .grid import Grid, Table
-from .program import Program
-from .selection import as_function
+from .selection import Varied, as_function
 from .store import Store
 
 WRITE_INTERVAL = 0.5  # seconds; chunks that finish within it share a file
@@ -77,13 +76,10 @@ def sweep_quietly(
     if store is None and jax.process_count() > 1:
         raise ValueError("under jax.distributed, sweep needs store=, a folder shared by all")
 
-    @jax.jit
-    def at_point(index: jax.Array) -> Row:
-        return evaluate(function, points.model_at(index))
-
-    traced = at_point.trace(np.int32(0))
-    program, table = Program(traced.jaxpr), Table(points, traced.out_info)
-    folder = None if store is None else _open(store, function, table, program)
+    number = jax.ShapeDtypeStruct((), working_dtype())
+    at_point = Varied(partial(evaluate, function), model, dict.fromkeys(points.axes, number))
+    table = Table(points, at_point.captured.program.layout)
+    folder = None if store is None else _open(store, function_name(function), table, at_point)
     if folder is not None:
         _read(folder, table)
         if not folder.proven:
@@ -93,7 +89,7 @@ def sweep_quietly(
     own = points.by_cost(own[~table.done[own]])
     with progress_bar(points.size, "sweep", progress, initial=table.done.sum()) as bar:
         if own.size:
-            dispatcher = Dispatcher(at_point, program, own.size, chunk_size)
+            dispatcher = Dispatcher(at_point, points.values_at, own.size, chunk_size)
             _compute(dispatcher, own, table, folder, 0 if chunk_size else WRITE_INTERVAL, bar)
         while folder is not None and not table.done.all():  # the other processes' share
             time.sleep(0.2)
@@ -134,19 +130,21 @@ def _compute(
             store.add(table.chunk(np.array(unwritten)))
 
 
-def _open(folder: str | os.PathLike, function: Callable, table: Table, program: Program) -> Store:
+def _open(folder: str | os.PathLike, name: str, table: Table, at_point: Varied) -> Store:
+    def numbers(arrays: Mapping[str, Any]) -> list[str]:
+        return [f"{name} = {np.asarray(array).tolist()}" for name, array in arrays.items()]
+
     model = table.grid.model
-    numbers = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(model) if eqx.is_array(x))
+    parts = model.signal, model.activation, model.rule
     identity = {
         "precision": str(working_dtype()),
-        "grid": [[name, [repr(float(x)) for x in axis]] for name, axis in table.grid.axes.items()],
-        "model": [list(model.parameters()), hashlib.sha256(numbers).hexdigest()]
-        + [type(part).__name__ for part in (model.signal, model.activation, model.rule)],
-        "function": [function_name(function), {k: a.shape[1:] for k, a in table.arrays.items()}],
+        "grid": numbers(table.grid.axes),
+        "model": sorted(numbers(model.parameters())) + [type(part).__name__ for part in parts],
+        "function": [name, {name: array.shape[1:] for name, array in table.arrays.items()}],
     }
     libraries = "rnn-dmft", "jax", "equinox", "diffrax", "optimistix"
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in libraries)
-    return Store(folder, identity, program.digest, versions)
+    return Store(folder, identity, at_point.captured.fingerprint(), versions)
 
 
 def _read(store: Store, table: Table) -> None:
@@ -154,11 +152,12 @@ def _read(store: Store, table: Table) -> None:
         table.fill(chunk["point"].values, chunk)
 
 
-def _spot_check(store: Store, table: Table, at_point: Callable[[Any], Row]) -> None:
+def _spot_check(store: Store, table: Table, at_point: Varied) -> None:
     """After an upgrade every program differs, so the function must reproduce stored points."""
     done, margin = np.flatnonzero(table.done), 30 * default_tolerance()
     for index in np.unique(done[np.linspace(0, done.size - 1, min(done.size, 8)).astype(int)]):
-        for name, value in table.as_arrays(at_point(np.int32(index))).items():
+        values = {name: jnp.asarray(x, float) for name, x in table.grid.values_at(index).items()}
+        for name, value in table.as_arrays(at_point(values)).items():
             if not np.allclose(value, table.arrays[name][index], margin, margin, equal_nan=True):
                 raise store.refusal(
                     f"was written by other library versions, and this function gives another {name}"

@@ -9,7 +9,6 @@ The orbit is Δ = Δ∞ + (Δ₀ - Δ∞) θ, with θ = 1 - x² and x = tanh w. 
 grows at a constant rate. For any other its rate is a smooth function of x in [0, 1].
 """
 
-import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -20,20 +19,21 @@ from jax import Array, lax
 from numpy.polynomial import legendre
 
 from ..model.model import Model
-from ..numerics.arrays import epsilon, select
+from ..numerics.arrays import epsilon, select, table
 from ..numerics.collocation import gauss_legendre, interpolation_matrix, legendre_sum, to_legendre
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .driver import default_tolerance
 from .threshold import Threshold, fixed_point_variance, is_chaotic, moments
 
-X, X_WEIGHTS = gauss_legendre(40)
-THETA, THETA_WEIGHTS = 1 - X**2, 2 * X * X_WEIGHTS
-
 
 class Tables(NamedTuple):
-    """Linear maps of a function given at the nodes X."""
+    """Gauss nodes in x, and linear maps of a function given at them."""
 
+    x: np.ndarray
+    x_weights: np.ndarray
+    theta: np.ndarray
+    weights: np.ndarray  # for integrals over θ
     series: np.ndarray  # its Legendre coefficients in x
     primitive: np.ndarray  # those of its integral from x = 0
     integral: np.ndarray  # its integral from θ = 0
@@ -41,19 +41,26 @@ class Tables(NamedTuple):
     difference: np.ndarray  # from V''' to the divided difference V[0, 0, 1, θ]
 
 
-@functools.cache
+@table
 def tables() -> Tables:
-    def average(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return np.einsum("q,nqk->nk", weights, interpolation_matrix(X, points))
+    x, x_weights = gauss_legendre(40)
+    theta, weights = 1 - x**2, 2 * x * x_weights
 
-    below = np.sqrt(1 - np.outer(THETA, THETA))  # x at the fractions THETA of each θ
-    slope = average(THETA_WEIGHTS * THETA * (1 - THETA), below)
+    def average(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return np.einsum("q,nqk->nk", weights, interpolation_matrix(x, points))
+
+    below = np.sqrt(1 - np.outer(theta, theta))  # x at the fractions θ of each θ
+    slope = average(weights * theta * (1 - theta), below)
     return Tables(
-        series=to_legendre(X),
-        primitive=legendre.legint(to_legendre(X), lbnd=-1, scl=0.5),
-        integral=THETA[:, None] * average(THETA_WEIGHTS, below),
-        mean=THETA[:, None] * average(THETA_WEIGHTS * (1 - THETA), below),
-        difference=average(THETA_WEIGHTS, np.outer(X, X)) @ slope,
+        x,
+        x_weights,
+        theta,
+        weights,
+        series=to_legendre(x),
+        primitive=legendre.legint(to_legendre(x), lbnd=-1, scl=0.5),
+        integral=theta[:, None] * average(weights, below),
+        mean=theta[:, None] * average(weights * (1 - theta), below),
+        difference=average(weights, np.outer(x, x)) @ slope,
     )
 
 
@@ -84,11 +91,11 @@ class Orbit(eqx.Module):
     def area(self) -> Array:
         """The integral of Δ - Δ∞ over all positive lags."""
         decay_time = jnp.where(self.chaotic, self.decay_time, 0)
-        return (self.variance - self.plateau) * decay_time * (X_WEIGHTS @ self.slowness)
+        return (self.variance - self.plateau) * decay_time * (tables().x_weights @ self.slowness)
 
     def autocovariance(self, lags: Array) -> Array:
         slowness = self.slowness
-        delay = tables().primitive @ ((slowness - 2) / THETA)
+        delay = tables().primitive @ ((slowness - 2) / tables().theta)
         # Beyond this many decay times the rest is below rounding, and an infinite lag is fine.
         lags = jnp.abs(jnp.where(jnp.isinf(lags), 1e30, lags))
         lags = jnp.minimum(lags / jnp.where(self.chaotic, self.decay_time, 1), 60)
@@ -104,12 +111,13 @@ class Orbit(eqx.Module):
 
 def find_orbit(model: Model, edge: Threshold, field: Array) -> Orbit:
     """The stationary state under a static field of variance `field` = σ²|ŷ|²."""
+    theta, weights = tables().theta, tables().weights
     chaotic = is_chaotic(model, edge, field)
     # Gating what enters the chaotic branch keeps its NaNs out of a fixed point's gradients.
     gated = select(chaotic, (model, field), lax.stop_gradient((model, field)))
     (variance, plateau, third), converged = _chaotic_state(*gated, lax.stop_gradient(edge), chaotic)
     depth = jnp.maximum(variance - plateau, epsilon() * variance)
-    curvature = THETA_WEIGHTS @ ((1 - THETA) ** 2 * third)  # -V''(Δ∞) / depth
+    curvature = weights @ ((1 - theta) ** 2 * third)  # -V''(Δ∞) / depth
 
     frozen, exists = fixed_point_variance(model, field)
     variance, plateau = jnp.where(chaotic, variance, frozen), jnp.where(chaotic, plateau, frozen)
@@ -127,8 +135,9 @@ def find_orbit(model: Model, edge: Threshold, field: Array) -> Orbit:
 
 def _kernel_error(model: Model, variance: Array) -> Array:
     """How far the integral of ∂²C/∂Δ² is from its known value, E φ'² - (E φ')²."""
+    theta, weights = tables().theta, tables().weights
     found = moments(model.activation, variance)
-    integral = variance * THETA_WEIGHTS @ model.activation.curvature(variance * THETA, variance)
+    integral = variance * weights @ model.activation.curvature(variance * theta, variance)
     return jnp.abs(1 - (integral + found.mean_slope**2) / found.square_slope)
 
 
@@ -136,22 +145,23 @@ def _chaotic_state(
     model: Model, field: Array, edge: Threshold, needed: Array
 ) -> tuple[tuple[Array, Array, Array], Array]:
     """Δ₀, Δ∞ and V''' between them, by Newton's method in log Δ₀ and Δ∞/Δ₀."""
+    theta, weights = tables().theta, tables().weights
     activation, square_gain = model.activation, model.gain**2
 
     def state(unknowns: Array) -> tuple[Array, Array, Array]:
         variance = edge.variance * jnp.exp(unknowns[0])
         plateau = variance * unknowns[1]
-        points = jnp.stack([plateau + (variance - plateau) * THETA, plateau * THETA])
+        points = jnp.stack([plateau + (variance - plateau) * theta, plateau * theta])
         return variance, plateau, square_gain * activation.curvature(points, variance)
 
     def conditions(unknowns: Array) -> Array:
         variance, plateau, (above, below) = state(unknowns)
         depth = variance - plateau
         # Equal heights, V(Δ₀) = V(Δ∞), fix V'' at both ends of the orbit.
-        at_variance = depth * THETA_WEIGHTS @ (THETA * (2 - THETA) * above)
-        at_plateau = -depth * THETA_WEIGHTS @ ((1 - THETA) ** 2 * above)
+        at_variance = depth * weights @ (theta * (2 - theta) * above)
+        at_plateau = -depth * weights @ ((1 - theta) ** 2 * above)
         # The plateau is level: V'(Δ∞) = 0, integrated by parts from Δ = 0.
-        held = plateau**2 * THETA_WEIGHTS @ (THETA * below) - plateau * at_plateau
+        held = plateau**2 * weights @ (theta * below) - plateau * at_plateau
         static = field + square_gain * activation.mean(variance) ** 2
         excess = square_gain * activation.mean_square_slope(variance) - 1
         return jnp.stack([excess - at_variance, (held - static) / variance])

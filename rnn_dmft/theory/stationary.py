@@ -1,7 +1,5 @@
 """The state of the network at constant output."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,14 +9,14 @@ from numpy.polynomial import legendre
 
 from ..checks import FINITE, NUMBER, as_array
 from ..model.model import Model
-from ..numerics.arrays import epsilon, full_precision, norm, tiny
+from ..numerics.arrays import epsilon, full_precision, norm, table, tiny
 from ..numerics.collocation import legendre_sum
 from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..results import Columns, Result, scalars
 from ..status import Status
 from .driver import attempt, compiled, default_tolerance, masked, precise
-from .orbit import THETA, THETA_WEIGHTS, X_WEIGHTS, Orbit, X, find_orbit, tables
+from .orbit import Orbit, find_orbit, tables
 from .threshold import moments, threshold
 
 
@@ -112,30 +110,30 @@ def _stationary(model: Model, output: Array) -> Stationary:
     return Stationary(model, norm(output), *values, status, orbit)
 
 
-@functools.cache
+@table
 def _ritz_basis() -> tuple[np.ndarray, np.ndarray]:
     """Functions θ^(3/2) p(x) and their x-derivatives, orthonormal for a cubic potential.
 
     A cubic's ground state is θ^(3/2) itself.
     """
-    count = 20
-    polynomials = legendre.legvander(2 * X - 1, count - 1)
-    slopes = legendre.legval(2 * X - 1, legendre.legder(np.eye(count), scl=2)).T
-    theta = THETA[:, None]
+    count, (x, x_weights, theta, *_) = 20, tables()
+    polynomials = legendre.legvander(2 * x - 1, count - 1)
+    slopes = legendre.legval(2 * x - 1, legendre.legder(np.eye(count), scl=2)).T
+    root_mass, theta = np.sqrt(x_weights / theta)[:, None], theta[:, None]
     values = theta**1.5 * polynomials
-    slopes = theta**1.5 * slopes - 3 * X[:, None] * theta**0.5 * polynomials
-    normalise = np.linalg.inv(np.linalg.qr(np.sqrt(X_WEIGHTS / THETA)[:, None] * values)[1])
+    slopes = theta**1.5 * slopes - 3 * x[:, None] * theta**0.5 * polynomials
+    normalise = np.linalg.inv(np.linalg.qr(root_mass * values)[1])
     return values @ normalise, slopes @ normalise
 
 
 def _ground_energy(orbit: Orbit) -> Array:
     """The lowest eigenvalue of -∂²/∂τ² - V''(Δ(τ)), with τ in decay times."""
     values, slopes = _ritz_basis()
-    pace = THETA / orbit.slowness  # dx/dτ
+    x_weights, pace = tables().x_weights, tables().theta / orbit.slowness  # dx/dτ
     well = 1 - tables().integral @ orbit.third
-    mass = (values.T * (X_WEIGHTS / pace)) @ values
-    energy = (slopes.T * (X_WEIGHTS * pace)) @ slopes + (
-        values.T * (X_WEIGHTS * well / pace)
+    mass = (values.T * (x_weights / pace)) @ values
+    energy = (slopes.T * (x_weights * pace)) @ slopes + (
+        values.T * (x_weights * well / pace)
     ) @ values
     # Inverse iteration from below the spectrum; each squaring doubles the number of its steps.
     shift = 1 - jnp.min(jax.lax.stop_gradient(well))
@@ -167,10 +165,11 @@ def _correlation(state: Stationary, covariance: Array) -> Array:
 def _potential(state: Stationary, covariance: Array) -> Array:
     """Taylor's formula about Δ = 0, with the remainder as an integral of V'''."""
     model, variance = state.model, jnp.maximum(state.variance, tiny() ** 0.25)
+    theta, weights = tables().theta, tables().weights
     found = moments(model.activation, variance)
     static = (model.feedback_scale * state.output) ** 2 + (model.gain * found.mean) ** 2
-    third = model.activation.curvature(covariance[..., None] * THETA, variance)
-    remainder = model.gain**2 * covariance * (third @ (THETA_WEIGHTS * (1 - THETA) ** 2))
+    third = model.activation.curvature(covariance[..., None] * theta, variance)
+    remainder = model.gain**2 * covariance * (third @ (weights * (1 - theta) ** 2))
     bend = (model.gain * found.mean_slope) ** 2 - 1 + remainder
     inside = jnp.abs(covariance) <= state.variance * (1 + 1e-6 + 8 * epsilon())
     return jnp.where(inside, covariance * (static + covariance * bend / 2), jnp.nan)

@@ -20,7 +20,7 @@ from ..numerics.roots import bracketed_root
 from ..status import Status
 from .driver import compiled, default_tolerance, masked
 
-VARIANCES = np.append(0, np.geomspace(1e-3, 1e12, 46))  # where roots are bracketed
+VARIANCES = (0.0, *np.geomspace(1e-3, 1e12, 46))  # where roots are bracketed
 
 
 class Moments(NamedTuple):

@@ -1,6 +1,5 @@
 """Any smooth saturating function, through its full Mehler series."""
 
-import functools
 from collections.abc import Callable
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ...checks import as_count
-from ...numerics.arrays import is_double
+from ...numerics.arrays import is_double, table
 from ..functions import Traced
 from .base import Activation
 
@@ -31,11 +30,14 @@ class Smooth(Activation):
     def __init__(self, function: Callable[[Array], Array], terms: int = 256) -> None:
         self.function = function if isinstance(function, Traced) else Traced("activation", function)
         self.terms = -(-as_count("terms", terms, 2, MOST_TERMS) // GROUP) * GROUP
-        if shape := self.function.program.shape:
+        if shape := self.function.shape:
             raise ValueError(f"activation must take a number to a number, got shape {shape}")
 
     def __call__(self, x: Array) -> Array:
         return self.function(x)
+
+    def __repr__(self) -> str:
+        return f"Smooth({self.function!r}, terms={self.terms})"
 
     def for_tolerance(self, tolerance: float) -> "Smooth":
         return (tolerance < 1e-7 and self.extended()) or self
@@ -72,7 +74,7 @@ class Smooth(Activation):
         return left[1] * right[1] + left[2] * right[2] * rho + total * bounded**2
 
 
-@functools.cache
+@table
 def _hermite_rule(terms: int) -> tuple[np.ndarray, np.ndarray]:
     """Trapezoid points z, and the matrix taking φ'(√Δ z) to a_k / √Δ for k = 1 to terms + 1."""
     points = np.linspace(-9, 9, 2 * int(4.5 * np.sqrt(terms)) + 33)

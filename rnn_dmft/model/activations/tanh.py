@@ -6,7 +6,6 @@ arcsines and its coefficients are smooth in k. The sum over k can then be done l
 from a few geometrically spaced terms with fitted weights. About 22 serve every variance to 50.
 """
 
-import functools
 import math
 
 import equinox as eqx
@@ -16,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from ...checks import POSITIVE, as_scalar
+from ...numerics.arrays import table
 from .base import Activation
 
 # For each tolerance: error functions in the mixture, and the terms kept at spacing 1, 2, 4, ...
@@ -98,7 +98,7 @@ class Tanh(Activation):
         return jax.lax.rsqrt(determinant) ** power @ weights
 
 
-@functools.cache
+@table
 def _mixture(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Squared widths s² and weights: a Gauss rule for the Kolmogorov distribution of s.
 
@@ -116,7 +116,7 @@ def _mixture(count: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes[::-1] ** -4.0, vectors[0, ::-1] ** 2
 
 
-@functools.cache
+@table
 def _series(grade: float, max_variance: float) -> tuple[np.ndarray, ...]:
     """The mixture, the orders j of the terms ρ^(2j+1) kept, and the roots of their weights."""
     count, spacing = GRADES[grade]

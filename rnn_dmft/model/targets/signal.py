@@ -29,7 +29,7 @@ class Signal(Target):
 
     def __init__(self, function: Callable, kinks: Any = (), resolution: Any = None) -> None:
         self.function = function if isinstance(function, Traced) else Traced("target", function)
-        if len(shape := self.function.program.shape) > 1:
+        if len(shape := self.function.shape) > 1:
             raise ValueError(f"target must return a number or a vector, got shape {shape}")
         self._convert(kinks=kinks)
         self.resolution = None

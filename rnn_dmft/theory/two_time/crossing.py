@@ -13,7 +13,7 @@ from ...numerics.roots import bracketed_root
 from ...status import Status
 from .solver import Piece, State, TwoTimeSolver
 
-GRID = np.linspace(0, 1, 129)  # where each block is searched for a crossing
+CELLS = 128  # each block is searched for a crossing in this many parts
 
 
 class Goal(NamedTuple):
@@ -83,7 +83,7 @@ def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasti
     def shortfall(position: Array) -> Array:
         return norm(lagrange(radau(solver.nodes).closed, position) @ crossing.output) - level
 
-    position = bracketed_root(shortfall, crossing.low, crossing.low + GRID[1])
+    position = bracketed_root(shortfall, crossing.low, crossing.low + 1 / CELLS)
     time = crossing.start + (crossing.end - crossing.start) * position
     status = select(needed, solver.verdict(state, decided), Status.first())
     return Found(jnp.where(crossing.found & (time <= goal.deadline), time, jnp.inf), status)
@@ -91,13 +91,14 @@ def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasti
 
 def _update(crossing: Crossing, piece: Piece, goal: Goal, lasting: bool) -> Crossing:
     nodes = radau(len(piece.output) - 1).closed
-    above = norm(interpolation_matrix(nodes, GRID) @ piece.output) >= goal.level
+    grid = np.linspace(0, 1, CELLS + 1)
+    above = norm(interpolation_matrix(nodes, grid) @ piece.output) >= goal.level
     # The block before has already judged the instant at which this one starts.
     rises = above[1:] & ~jnp.append(crossing.found, above[1:-1])
     low = (
-        jnp.max(jnp.where(rises, GRID[:-1], 0))
+        jnp.max(jnp.where(rises, grid[:-1], 0))
         if lasting
-        else jnp.min(jnp.where(rises, GRID[:-1], 1))
+        else jnp.min(jnp.where(rises, grid[:-1], 1))
     )
     new = Crossing(jnp.array(True), piece.start, piece.end, piece.output, low)
     crossing = select(jnp.any(rises), new, crossing)

@@ -139,7 +139,6 @@ def _observe(
     if solver.two_time:
         covariance = _covariance(samples._replace(variance=variance), ts)
         correlation = model.activation.kernel(covariance, variance[:, None], variance[None])
-        correlation = (correlation + correlation.T) / 2
     return masked(status, (output, variance, stability, correlation, covariance), (model, start))
 
 

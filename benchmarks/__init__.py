@@ -1,0 +1,1 @@
+"""Timings and accuracy studies. Run `python -m benchmarks --help`."""

@@ -1,0 +1,88 @@
+"""Every feature on a small and a large input."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import rnn_dmft as rd
+
+from .measure import Settings, best_time, table
+
+BASE = rd.Model(1.6, 0.2, 1.2, initial_variance=0.7)
+STEADY = rd.Model(1.3)
+
+
+def solving(duration: float, times: int = 101, two_time: bool = False, **changes: Any) -> Callable:
+    return partial(rd.solve, BASE.replace(**changes), np.linspace(0, duration, times), two_time)
+
+
+def table_target(kind: type, count: int, duration: float, extra: int) -> Callable:
+    values = 1 + np.sin(np.arange(count + extra) * (2.0 if extra else 0.4))
+    return solving(duration, target=kind(np.linspace(0, duration, count + 2)[1:-1], values))
+
+
+def slow_time(rate: float) -> Callable:
+    return partial(rd.critical_time, STEADY.replace(learning_rate=rate), method="quasi_static")
+
+
+def full_state(gain: float) -> Callable:
+    model, lags = rd.Model(gain), np.linspace(0, 50, 101)
+    return lambda: rd.stationary(model, 0.1).autocovariance(lags)
+
+
+def features() -> dict[str, list[Callable]]:
+    wave, force, durations = rd.Sinusoid(1.0, 25.0), rd.LeastSquares(), (60, 6000)
+    return {
+        "critical_feedback: gain 1.3, 4": [
+            partial(rd.critical_feedback, rd.Model(g)) for g in (1.3, 4)
+        ],
+        "critical_gain: target 1, 5": [
+            partial(rd.critical_gain, BASE.replace(target=y)) for y in (1, 5)
+        ],
+        "stationary with exponent and 101 lags: gain 1.3, 4": [full_state(g) for g in (1.3, 4)],
+        "quasi-static t_c: rate 1e-2, 1e-6": [slow_time(rate) for rate in (1e-2, 1e-6)],
+        "quasi_static: 101, 1001 times": [
+            partial(rd.quasi_static, STEADY, np.linspace(0, 400, count)) for count in (101, 1001)
+        ],
+        "critical_time: rate 0.1, 3e-4": [
+            partial(rd.critical_time, STEADY.replace(learning_rate=rate)) for rate in (0.1, 3e-4)
+        ],
+        "crossing_time: rate 0.1, 1e-3": [
+            partial(rd.crossing_time, STEADY.replace(learning_rate=rate), 0.9)
+            for rate in (0.1, 1e-3)
+        ],
+        "find the rate: t_c 50, 5000": [
+            partial(rd.find, rd.critical_time, STEADY, "learning_rate", time) for time in (50, 5000)
+        ],
+        "constant target: duration 60, 6000": [solving(t) for t in durations],
+        "two_time: 101, 2001 times": [solving(60, count, True) for count in (101, 2001)],
+        "outputs: 2, 32": [solving(60, target=np.linspace(0.1, 0.4, n)) for n in (2, 32)],
+        "decay and stop: duration 60, 6000": [
+            solving(t, weight_decay=0.01, learning_stop=t / 2) for t in durations
+        ],
+        "Erf: duration 60, 6000": [solving(t, activation=rd.Erf()) for t in durations],
+        "own activation: duration 60, 6000": [solving(t, activation=jnp.arctan) for t in durations],
+        "Sinusoid: 2, 50 periods": [solving(25 * n, target=wave) for n in (2, 50)],
+        "Sampled: 32, 256 values": [table_target(rd.Sampled, n, 2 * n, 0) for n in (32, 256)],
+        "Steps: 1, 16 jumps": [table_target(rd.Steps, n, 40 * n + 40, 1) for n in (1, 16)],
+        "function of time: duration 60, 600": [
+            solving(t, target=lambda t: 1 + jnp.sin(t / 20) / 2) for t in (60, 600)
+        ],
+        "LeastSquares, sinusoid: 2, 20 periods": [
+            solving(25 * n, target=wave, rule=force, learning_rate=2.0) for n in (2, 20)
+        ],
+    }
+
+
+def rows(settings: Settings) -> Iterator[list[Any]]:
+    for name, calls in features().items():
+        times = np.array([best_time(call) for call in calls])
+        yield [name, *(1e3 * times), *(times / settings.yardstick_time())]
+
+
+def run(settings: Settings) -> None:
+    header = ["Feature: small, large", "Small, ms", "Large, ms", "Small, units", "Large, units"]
+    table("Features", header, rows(settings))

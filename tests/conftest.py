@@ -1,0 +1,48 @@
+import os
+import shutil
+import tempfile
+
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+jax.config.update("jax_enable_x64", True)
+
+
+def pytest_configure(config):
+    # Most of the run is compilation, so its workers and subprocesses share one fresh cache.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture
+def float32():
+    jax.config.update("jax_enable_x64", False)
+    yield
+    jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(params=["float64", "float32"])
+def tolerance(request):
+    """Runs a test in both precisions, and gives the error promised in each."""
+    if request.param == "float64":
+        return 1e-6
+    request.getfixturevalue("float32")
+    return 1e-4
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA is asked for a program."""
+    events = LISTENERS[0] = []
+    return events
+
+
+LISTENERS = [[]]
+jax.monitoring.register_event_duration_secs_listener(
+    lambda name, *_, **__: name.endswith("backend_compile_duration") and LISTENERS[0].append(name)
+)

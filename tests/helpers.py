@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rnn_dmft as rd
+
+ROOT = Path(__file__).parents[1]
+
+
+def reference(name):
+    return json.loads((ROOT / "tests" / "reference" / f"{name}.json").read_text())
+
+
+def shifted_tanh(x):
+    return jnp.tanh(x - 0.5) + jnp.tanh(0.5)
+
+
+def reference_model(fields):
+    fields = dict(fields)
+    if isinstance(fields["target"], dict):
+        fields["target"] = rd.Sinusoid(**fields["target"])
+    if "activation" in fields:
+        fields["activation"] = rd.Erf() if fields["activation"] == "erf" else shifted_tanh
+    if "rule" in fields:
+        fields["rule"] = rd.LeastSquares()
+    return rd.Model(**fields)
+
+
+def approx(expected, **tolerances):
+    return pytest.approx(float(expected), **tolerances)
+
+
+def assert_close(actual, expected, tolerance):
+    """The package's measure of error: relative to max(1, |value|). NaN never passes."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert expected.ndim == 0 or actual.shape == expected.shape
+    with np.errstate(invalid="ignore"):
+        error = np.where(
+            actual == expected, 0, abs(actual - expected) / np.maximum(1, abs(expected))
+        )
+    assert np.max(error) <= tolerance, f"error {np.max(error):.3g}, allowed {tolerance:.3g}"
+
+
+def differences(function, model, step=1e-3):
+    """Derivatives in every nonzero parameter, by a five-point rule."""
+    result = {}
+    for name, value in model.parameters().items():
+        value = np.asarray(value)
+        if value.size and value.all():
+            slopes = []
+            for shift in step * np.diag(value.ravel()).reshape(-1, *value.shape):
+                values = [
+                    function(model.replace(**{name: value + k * shift})) for k in (-2, -1, 1, 2)
+                ]
+                slopes.append(np.dot([1, -8, 8, -1], values) / (12 * shift.sum()))
+            result[name] = np.reshape(slopes, value.shape)
+    return result
+
+
+def assert_gradient(gradient, expected, rtol=1e-4, atol=1e-6):
+    for name, slope in expected.items():
+        np.testing.assert_allclose(gradient.parameters()[name], slope, rtol, atol, False, name)
+
+
+def python(*arguments, check=True, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        **options,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done

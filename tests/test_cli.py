@@ -1,0 +1,167 @@
+"""The command line."""
+
+import os
+
+import matplotlib.image
+import numpy as np
+import pytest
+import xarray
+from helpers import assert_close, python, reference
+
+import rnn_dmft as rd
+from rnn_dmft.cli import main
+
+PAPER = reference("two_time")["paper_steady_start"]
+SWEEP_FILE = """# ŷ_c over gain
+function = "critical_feedback"
+output = "levels.csv"
+
+[model]
+feedback_scale = 2
+
+[grid]
+gain = {start = 1.3, stop = 1.5, count = 2}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
+
+    def run(command, status=0):
+        assert main(command.split()) == status
+        printed = capsys.readouterr()
+        return printed.err if status == 1 else printed.out
+
+    return run
+
+
+def csv(name):
+    return np.genfromtxt(name, delimiter=",", names=True, dtype=None, encoding="utf-8")
+
+
+@pytest.mark.core
+def test_demo(run):
+    printed = run("demo")
+    assert "0.1958228669" in printed and "229.931" in printed
+    assert matplotlib.image.imread("rnn-dmft-demo.png").std() > 0.1
+
+
+def test_solve_writes_netcdf_and_csv(run):
+    run("solve --points 11 -o curve.csv")
+    assert_close(csv("curve.csv")["output"][1:], PAPER["output"], 1e-6)
+    run("solve --points 11 --two-time --target -1 -o curve.nc")
+    data = xarray.load_dataset("curve.nc")
+    assert_close(data["correlation"][-1, 1:], PAPER["correlation_with_last_time"], 1e-6)
+    assert data.attrs["target"] == -1
+
+
+def test_critical(run):
+    assert "inf (never)" in run("critical --gain 2 -o found.nc")
+    assert xarray.load_dataset("found.nc")["critical_time"] == np.inf
+    run("critical -o found.csv")
+    assert_close(csv("found.csv")["critical_time"], PAPER["critical_time"], 1e-5)
+
+
+def test_simulate(run):
+    flags = "--gain 1.8 --learning-rate 0.3 --target 1.5 --initial-variance 1 --duration 30"
+    printed = run(
+        f"simulate {flags} --size 800 --trials 24 --points 11 -o runs.nc --figure runs.png"
+    )
+    assert "never_crossed=0" in printed and "standard errors" in printed
+    assert xarray.load_dataset("runs.nc")["output"].shape == (24, 11) and os.path.getsize(
+        "runs.png"
+    )
+
+
+def test_find(run):
+    assert "gain = 1.855589" in run("find gain --function critical_feedback --value 1")
+
+
+def test_sweep_from_flags_ends_with_its_failures(run):
+    grids = "--grid gain=1.3,-1 --grid feedback-scale=1:100:3:log"
+    printed = run(
+        f"sweep --function critical_feedback {grids} -o map.nc --figure map.png", status=3
+    )
+    assert printed.splitlines()[-1] == "3 of 6 points failed: 3 invalid"
+    levels = xarray.load_dataset("map.nc")["critical_feedback"]
+    assert_close(levels[0], 0.195822866873 / np.array([1, 10, 100]), 1e-10)
+
+
+@pytest.mark.parametrize(
+    "saved", [SWEEP_FILE, "\ufeff" + SWEEP_FILE.replace("\n", "\r\n")], ids=["unix", "windows"]
+)
+def test_sweep_from_a_file(run, tmp_path, saved):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "sweep.toml").write_bytes(saved.encode())
+    assert run("sweep work/sweep.toml").splitlines()[-1] == "0 of 2 points failed"
+    expected = [rd.critical_feedback(rd.Model(gain)) / 2 for gain in (1.3, 1.5)]
+    assert_close(csv("work/levels.csv")["critical_feedback"], expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (SWEEP_FILE.replace("output", "ouput").encode(), "unknown key 'ouput'"),
+        (SWEEP_FILE.replace("feedback_scale", "scale").encode(), "unknown key 'scale' in [model]"),
+        (SWEEP_FILE.replace("count", "num").encode(), "unknown key 'num'"),
+        (SWEEP_FILE.replace("gain =", "gian =").encode(), "'gian'"),
+        (
+            SWEEP_FILE.replace("= 2\n", '= "2"\n').encode(),
+            "feedback_scale in [model] must be a number",
+        ),
+        (SWEEP_FILE.replace("= 2\n", "= 2,5\n").encode(), "line 6"),
+        (SWEEP_FILE.encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_sweep_file_names_its_fault(run, tmp_path, content, words):
+    (tmp_path / "sweep.toml").write_bytes(content)
+    assert words in run("sweep sweep.toml", status=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("solve --learning-rate -1", "learning_rate must be finite and at least 0"),
+        ("solve --duration -1", "--duration"),
+        ("solve -o curve.txt", ".nc or .csv"),
+        ("solve -o missing/curve.nc", "no folder missing"),
+        ("critical --weight-decay 0.01", "t_max"),
+        ("simulate --size 1000000", "GB"),
+        ("sweep --grid gain=1:2", "START:STOP:COUNT"),
+        ("sweep missing.toml", "missing.toml"),
+        ("find gain --function crossing_time --value 1", "needs a level"),
+    ],
+)
+def test_errors_are_one_line(run, command, words):
+    (line,) = run(command, status=1).splitlines()
+    assert words in line
+
+
+def test_an_error_has_no_traceback_and_a_nonzero_status():
+    done = python("-m", "rnn_dmft", "critical", "--gain", "nan", check=False)
+    assert done.returncode == 1 and "gain" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_help_does_not_import_jax():
+    done = python("-X", "importtime", "-m", "rnn_dmft", "--help")
+    assert "simulate" in done.stdout and " cyclopts" in done.stderr and " jax" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_second_run_compiles_nothing(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    environment["JAX_EXPLAIN_CACHE_MISSES"] = "1"
+    first, second = (python("-m", "rnn_dmft", "critical", env=environment) for _ in range(2))
+    assert "PERSISTENT COMPILATION CACHE MISS" in first.stderr
+    assert "PERSISTENT COMPILATION CACHE MISS" not in second.stderr
+    assert first.stdout == second.stdout
+
+
+@pytest.mark.slow
+def test_figures(run, tmp_path):
+    run("figures --quick")
+    images = [matplotlib.image.imread(path) for path in (tmp_path / "figures").glob("*.png")]
+    assert len(images) == 6 and all(image.std() > 0.05 for image in images)
