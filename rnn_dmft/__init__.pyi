@@ -1,9 +1,13 @@
 from . import plot as plot
+from .checks import FINITE as FINITE
+from .checks import NON_NEGATIVE as NON_NEGATIVE
+from .checks import POSITIVE as POSITIVE
 from .model.activations.base import Activation as Activation
 from .model.activations.erf import Erf as Erf
 from .model.activations.smooth import Smooth as Smooth
 from .model.activations.tanh import Tanh as Tanh
 from .model.model import Model as Model
+from .model.parameters import parameter as parameter
 from .model.rules.base import Rule as Rule
 from .model.rules.delta import DeltaRule as DeltaRule
 from .model.rules.least_squares import LeastSquares as LeastSquares

@@ -1,6 +1,6 @@
 """What all results share: a verdict, a summary, and export to xarray."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -13,13 +13,15 @@ from .status import Status
 if TYPE_CHECKING:
     import xarray
 
+CURVES = "output", "variance", "stability", "correlation", "covariance"
 Columns = dict[str, tuple[tuple[str, ...], Any]]
 
 
 class Result(eqx.Module):
     """A result with a `status`. Its numbers are NaN unless it is `ok`."""
 
-    status: eqx.AbstractVar[Status]
+    if TYPE_CHECKING:  # each subclass has the field, in a place of its own
+        status: ClassVar[Status]
 
     @property
     def ok(self) -> Array:

@@ -48,8 +48,8 @@ class Model(Parameterised):
     feedback_scale: Array = parameter(FINITE)
     time_constant: Array = parameter(POSITIVE)
     initial_variance: Array | None = parameter(NON_NEGATIVE)
-    activation: Activation
-    rule: Rule
+    activation: Activation = eqx.field(default=Tanh())
+    rule: Rule = eqx.field(default=DeltaRule())
     weight_decay: Array = parameter(NON_NEGATIVE)
     learning_stop: Array | None = parameter(MOMENT)
 

@@ -23,12 +23,18 @@ class Parameterised(eqx.Module):
     The parameters of a nested module have dotted names, such as "target.period".
     """
 
+    def __check_init__(self) -> None:
+        """Convert what a subclass without an `__init__` of its own was given."""
+        self._convert(
+            **{n: x for n, x, _ in self._walk() if "." not in n and not isinstance(x, Array)}
+        )
+
     def _convert(self, **values: Any) -> None:
         """Check, convert and set fields. For use in `__init__`."""
         fields = {field.name: field.metadata for field in dataclasses.fields(self)}
         for name, value in values.items():
             array = as_array(name, value, fields[name]["range"], fields[name]["dimensions"])
-            setattr(self, name, array)
+            object.__setattr__(self, name, array)
 
     def _walk(self) -> Iterator[tuple[str, Array, Range]]:
         for field in dataclasses.fields(self):

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..results import CURVES
 from .runs import Runs
-
-QUANTITIES = "output", "variance", "stability", "correlation", "covariance"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -65,7 +64,7 @@ def compare(solution: Any, runs: Runs) -> Comparison:
     if runs.trials < 2:
         raise ValueError(f"a standard error needs at least 2 trials, got {runs.trials}")
     mean, error, samples, deviation = {}, {}, {}, {}
-    for name in QUANTITIES:
+    for name in CURVES:
         theory, measured = getattr(solution, name, None), getattr(runs, name)
         if theory is not None and measured is not None:
             mean[name], error[name], samples[name] = ensemble_statistics(measured)

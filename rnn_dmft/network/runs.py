@@ -12,7 +12,7 @@ from ..checks import NON_NEGATIVE, Range, as_array, as_scalar, as_times
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
 from ..numerics.arrays import altered, concrete, norm
-from ..results import Columns, Result, curves, to_dataset
+from ..results import CURVES, Columns, Result, curves, to_dataset
 from ..status import Status
 from ..theory.threshold import critical_feedback
 from ..theory.times import critical_time
@@ -163,8 +163,9 @@ class Runs(Result):
         return (growth[:, 1] - growth[:, 0]) / (window[1] - window[0])
 
     def columns(self) -> Columns:
-        names = "output", "variance", "stability", "correlation", "covariance", "growth", "chaotic"
-        columns = curves(self, (*names, "initial_lyapunov", "shifts"), ("trial",))
+        columns = curves(
+            self, (*CURVES, "growth", "chaotic", "initial_lyapunov", "shifts"), ("trial",)
+        )
         if not isinstance(self.model.target, Target):
             columns["critical_time"] = ("trial",), self.critical_times
         return columns

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -207,7 +208,7 @@ def _pulse_times(model: Model, end: Array) -> Array:
         grid = (
             None
             if spacing is None or duration is None
-            else np.arange(0, duration + 8 * spacing, spacing)
+            else spacing * np.arange(int(duration / spacing) + 8)
         )
         values = None if grid is None else concrete(signal.at(grid))
     if grid is None or values is None:

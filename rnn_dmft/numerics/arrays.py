@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,14 +20,14 @@ def working_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float)
 
 
-def table(build: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
+def table(build: Callable[..., Tree]) -> Callable[..., Tree]:
     """Cache a function that builds NumPy arrays, once for each precision.
 
     JAX remembers how it first converted an array. One shared by both precisions would stay
     float32 after the user turned float64 on, so no array is a module-level constant.
     """
     cached = functools.cache(lambda _, *args: build(*args))
-    return functools.wraps(build)(lambda *args: cached(working_dtype(), *args))  # pyright: ignore
+    return functools.wraps(build)(lambda *args: cached(working_dtype(), *args))
 
 
 def is_double() -> bool:

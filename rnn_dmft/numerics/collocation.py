@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 from .arrays import table
 
 
-def lagrange(nodes: np.ndarray, points: Array) -> Array:
+def lagrange(nodes: np.ndarray, points: Array | np.ndarray) -> Array:
     """The Lagrange basis of `nodes` at `points`, on a new last axis.
 
     The product form has no division by a distance, so a point may sit on a node.
@@ -23,10 +23,10 @@ def lagrange(nodes: np.ndarray, points: Array) -> Array:
     return basis
 
 
-def legendre_sum(coefficients: Array, points: Array) -> Array:
+def legendre_sum(coefficients: Array | np.ndarray, points: Array) -> Array:
     """A Legendre series on [0, 1] at `points`, by Clenshaw's recurrence."""
 
-    def recur(later: tuple[Array, Array], term: tuple[Array, ...]) -> tuple[tuple, None]:
+    def recur(later: tuple, term: tuple) -> tuple[tuple, None]:
         coefficient, first, second = term
         return (
             coefficient + first * (2 * points - 1) * later[0] - second * later[1],
@@ -86,8 +86,8 @@ class Radau:
         its mirror image is Re z - Im z, so nothing is lost.
         """
         values, vectors = np.linalg.eig(self.differentiate)
-        order = np.argsort(values.imag)
-        vectors = vectors[:, order].real - vectors[:, order].imag
+        order = np.argsort(np.imag(values))
+        vectors = np.real(vectors[:, order]) - np.imag(vectors[:, order])
         return values[order], vectors, np.linalg.inv(vectors)
 
     @functools.cached_property

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.core
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Literal
@@ -135,7 +137,7 @@ def _words(item: Any, jaxpr: Any, nested: list[Summary]) -> Iterator[tuple[str, 
 
 
 def _value(value: Any) -> tuple[str, str, str]:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     array = np.asarray(value)
     content = hashlib.sha256(array.tobytes()).hexdigest()

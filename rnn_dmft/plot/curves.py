@@ -68,13 +68,13 @@ def _mark_transition(ax: Axes, solution: Any) -> None:
     method = "quasi_static" if isinstance(solution, QuasiStatic) else "two_time"
     found = transition(solution.model, solution.ts[-1], method, throw=False)
     if 0 < found.feedback < np.inf:
-        target = solution.model.target
+        target = solution.model.constant_target("the critical feedback")
         level = -found.feedback if target.size == 1 and target.sum() < 0 else found.feedback
         text = rf"$\hat y_c$ = {found.feedback:.4g}"
-        ax.axhline(level, color=style.GREY, linestyle="--", linewidth=1, label=text)
+        ax.axhline(float(level), color=style.GREY, linestyle="--", linewidth=1, label=text)
     if 0 < found.time < np.inf:
         text = f"$t_c$ = {found.time:.4g}"
-        ax.axvline(found.time, color=style.GREY, linestyle=":", linewidth=1.2, label=text)
+        ax.axvline(float(found.time), color=style.GREY, linestyle=":", linewidth=1.2, label=text)
 
 
 def _correlation(result: Any) -> tuple[np.ndarray, np.ndarray]:

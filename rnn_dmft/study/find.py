@@ -74,8 +74,10 @@ def find(
     if shape := model.parameters()[name].shape:
         raise ValueError(f"find needs a scalar parameter, and {name} has shape {shape}; use rd.fit")
     tolerance = default_tolerance() if tolerance is None else tolerance
+    low, high = as_limits("bracket", bracket, model.ranges()[name], (0,))
     solver = GuardedNewton(
-        *as_limits("bracket", bracket, model.ranges()[name], (0,)),
+        low=low,
+        high=high,
         value=as_scalar("value", value, FINITE),
         rtol=as_scalar("tolerance", tolerance, POSITIVE),
     )

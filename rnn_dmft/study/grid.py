@@ -57,7 +57,8 @@ class Table:
     """Results by flat index. `layout` is a row of shapes and types."""
 
     def __init__(self, grid: Grid, layout: Row) -> None:
-        self.grid, self.axes = grid, {"status": ()}
+        self.grid = grid
+        self.axes: dict[str, tuple[str, ...]] = {"status": ()}
         parts: dict[str, Any] = {"status": layout.status.code}
         for name, axes in layout.axes:
             # A name can be taken: `time` by an axis, or `gain` by the grid.
@@ -98,7 +99,7 @@ class Table:
     def dataset(self) -> xarray.Dataset:
         """The whole grid, with one dimension per parameter."""
         grid = self.grid
-        variables = {
+        variables: dict[str, Any] = {
             name: ((*grid.axes, *self.axes[name]), array.reshape(*grid.shape, *array.shape[1:]))
             for name, array in self.arrays.items()
         }

@@ -52,7 +52,7 @@ def scalar_function(role: str, function: Any, model: Model, names: Iterable[str]
     def scalar(model: Model) -> Array:
         result = function(model)
         if not isinstance(result, jax.Array | np.ndarray | float | int) or jnp.size(result) != 1:
-            found = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+            found = f"shape {np.shape(result)}" if eqx.is_array(result) else type(result).__name__
             raise TypeError(f"{role} must return one number, got {found}")
         return jnp.asarray(result, float).reshape(())
 

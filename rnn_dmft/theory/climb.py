@@ -149,7 +149,7 @@ def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
     panels = len(edges) - 1
     weights = np.kron(np.tri(panels, k=-1), np.tile(rule.weights, (NODES, 1)))
     weights += np.kron(np.eye(panels), rule.integrate)
-    system = weights * plateau_correlation(model, fields, orbits)
+    system = plateau_correlation(model, fields, orbits) * weights
     measure = _solve_by_panels(system, jax.vmap(unexplained)(coordinates, orbits))
     density = measure / jnp.diff(edges)[:, None]
 

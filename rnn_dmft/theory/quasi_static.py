@@ -116,10 +116,17 @@ def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
 
     status = Status.first(invalid=~valid_times(ts)).then(edge.status)
     status = status.then(Status.first(not_covered=~chaotic & ~at_rest)).then(path.status)
-    values = output, orbits.variance, orbits.stability, critical_time, integral
-    return QuasiStatic(
-        model, ts, *masked(status, (*values, plateau, fast, correlation), model), status
+    values = (
+        output,
+        orbits.variance,
+        orbits.stability,
+        critical_time,
+        integral,
+        plateau,
+        fast,
+        correlation,
     )
+    return QuasiStatic(model, ts, *masked(status, values, model), status)
 
 
 _quasi_static = compiled(_core, static_argnums=2)

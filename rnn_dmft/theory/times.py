@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from ..checks import MOMENT, NON_NEGATIVE, as_scalar
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
-from ..numerics.arrays import concrete, full_precision, norm, select
+from ..numerics.arrays import concrete, full_precision, norm
 from ..results import Columns, Result
 from ..status import Status
 from .climb import check_covered, slow_critical_time
@@ -129,11 +129,14 @@ def _as_deadline(t_max: ArrayLike | None) -> Array:
 
 def _goal(model: Model, edge: Threshold, level: Array, deadline: Array) -> tuple[Goal, Array]:
     """What to watch for, and whether the output is known to head for the target."""
-    heads_for_target = (model.weight_decay == 0) & model.is_learning(jnp.finfo(level.dtype).max)
+    heads_for_target = (model.weight_decay == 0) & model.is_learning(
+        jnp.array(jnp.finfo(level.dtype).max)
+    )
     heads_for_target &= not isinstance(model.target, Target)
     patience = model.time_constant * (10 + 6 / jnp.maximum(jnp.abs(edge.excess), 1e-7))
     # Otherwise nothing can be said early, and the search runs to the deadline.
-    horizon, patience = select(heads_for_target, (jnp.inf, patience), (deadline, jnp.inf))
+    horizon = jnp.where(heads_for_target, jnp.inf, deadline)
+    patience = jnp.where(heads_for_target, patience, jnp.inf)
     return Goal(level, horizon, deadline, patience), heads_for_target
 
 

@@ -27,7 +27,7 @@ class Smooth(Activation):
     function: Traced
     terms: int = eqx.field(static=True)
 
-    def __init__(self, function: Callable[[Array], Array], terms: int = 256) -> None:
+    def __init__(self, function: Callable, terms: int = 256) -> None:
         self.function = function if isinstance(function, Traced) else Traced("activation", function)
         self.terms = -(-as_count("terms", terms, 2, MOST_TERMS) // GROUP) * GROUP
         if shape := self.function.shape:
@@ -50,7 +50,7 @@ class Smooth(Activation):
     def marginal(self, variance: Array) -> Array:
         points, projection = _hermite_rule(self.terms)
         deviation = jnp.sqrt(jnp.maximum(variance, 1e-30 if is_double() else 1e-20))
-        x = points.reshape(-1, *[1] * variance.ndim) * deviation
+        x = deviation * points.reshape(-1, *[1] * variance.ndim)
         # Stein's identity a_k = √(Δ/k) E φ' He_{k-1} / √(k-1)!, and taking φ'(0) out of the
         # sum, keep the small coefficients of a small variance clear of rounding.
         rest = self.slope(jnp.zeros(()))
@@ -64,7 +64,7 @@ class Smooth(Activation):
         bound = 1 + 2 / self.terms
         bounded = jnp.clip(rho, -bound, bound)
 
-        def horner(total: Array, group: tuple[Array, Array]) -> tuple[Array, None]:
+        def horner(total: Array, group: tuple[Array, ...]) -> tuple[Array, None]:
             for index in reversed(range(GROUP)):
                 total = total * bounded + group[0][index] * group[1][index]
             return total, None

@@ -1,9 +1,10 @@
 """A periodic target."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from ...checks import FINITE, POSITIVE
 from ...numerics.arrays import concrete
@@ -18,7 +19,7 @@ class Sinusoid(Target):
     period: Array = parameter(POSITIVE, (0, 1))
     phase: Array = parameter(FINITE, (0, 1))
 
-    def __init__(self, amplitude: ArrayLike, period: ArrayLike, phase: ArrayLike = 0.0) -> None:
+    def __init__(self, amplitude: Any, period: Any, phase: Any = 0.0) -> None:
         self._convert(amplitude=amplitude, period=period, phase=phase)
         sizes = {value.size for value in (self.amplitude, self.period, self.phase) if value.ndim}
         if len(sizes) > 1:

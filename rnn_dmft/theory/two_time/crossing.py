@@ -92,7 +92,7 @@ def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasti
 def _update(crossing: Crossing, piece: Piece, goal: Goal, lasting: bool) -> Crossing:
     nodes = radau(len(piece.output) - 1).closed
     grid = np.linspace(0, 1, CELLS + 1)
-    above = norm(interpolation_matrix(nodes, grid) @ piece.output) >= goal.level
+    above = norm(jnp.dot(interpolation_matrix(nodes, grid), piece.output)) >= goal.level
     # The block before has already judged the instant at which this one starts.
     rises = above[1:] & ~jnp.append(crossing.found, above[1:-1])
     low = (

@@ -59,7 +59,8 @@ def compress(history: History, model: Model, monitored: Array) -> tuple[History,
     losses = jnp.where(edges[:-3] == edges[1:-2], 0, losses)  # an empty panel holds nothing
     best = jnp.argmin(losses)
 
-    spread, project = _merge_matrices(*jax.lax.dynamic_slice_in_dim(history.edges, best, 3), nodes)
+    left, middle, right = jax.lax.dynamic_slice_in_dim(history.edges, best, 3)
+    spread, project = _merge_matrices(left, middle, right, nodes)
     index = jnp.arange(panels - 1)
 
     # In these helpers panels are on the second of three axes, and nodes on the last.

@@ -47,16 +47,17 @@ class Newton(eqx.Module):
     def __init__(self, block: Block, guess: Array, correlation: Array, marginals: Array) -> None:
         model, rule, widths = block.model, block.rule, block.widths
         rates, from_modes, to_modes = rule.modes
+        damping, turning = np.real(rates), np.imag(rates)
         slope, swell = _partials(block, guess, correlation, marginals)
         (output, error), lesson = block.readout(correlation), block.lesson(correlation)
 
         area = (widths[-1] * widths)[:, None]
-        leak, twist = (widths[-1] + rates.real)[:, None, None], rates.imag[:, None, None]
-        panel_leak = widths[:, None] + rates.real
+        leak, twist = (widths[-1] + damping)[:, None, None], turning[:, None, None]
+        panel_leak = widths[:, None] + damping
         coupling = area * model.gain**2 * (slope @ rule.weights)[:, None]
         scale = 1 / (leak * panel_leak)  # keeps the squares below within float32
-        real = (leak * panel_leak - twist * rates.imag - coupling) * scale
-        imaginary = (leak * rates.imag + twist * panel_leak) * scale
+        real = (leak * panel_leak - twist * turning - coupling) * scale
+        imaginary = (leak * turning + twist * panel_leak) * scale
         scale = scale / (real**2 + imaginary**2)
         self.real, self.imaginary = real * scale, -imaginary * scale
 
@@ -86,7 +87,7 @@ class Newton(eqx.Module):
         kept = jnp.append(np.ones(rule.count), block.kept)
         system = np.kron(np.eye(2), from_modes) + resist - kept[:, None] * loop
         at_nodes = np.kron(np.eye(2), to_modes)
-        self.feedback = at_nodes @ inverse(system @ at_nodes) * kept
+        self.feedback = jnp.dot(at_nodes, inverse(system @ at_nodes)) * kept
 
     def _within_panels(self, source: Array) -> Array:
         """Solve each panel as if nothing entered it."""

@@ -13,7 +13,7 @@ from ...model.model import Model
 from ...numerics.arrays import concrete, full_precision
 from ...numerics.collocation import interpolation_matrix, lagrange, radau
 from ...numerics.loops import march
-from ...results import Columns, Result, curves, to_dataset
+from ...results import CURVES, Columns, Result, curves, to_dataset
 from ...status import Status
 from ..driver import masked
 from .capacity import with_enough_history
@@ -46,7 +46,7 @@ class Solution(Result):
     blocks: Array
 
     def columns(self) -> Columns:
-        return curves(self, ("output", "variance", "stability", "correlation", "covariance"))
+        return curves(self, CURVES)
 
     def to_xarray(self) -> "xarray.Dataset":
         return to_dataset(self, tolerance=float(self.tolerance))
@@ -91,8 +91,10 @@ def solve(
 
     def core(solver: TwoTimeSolver, state: State) -> Solution:
         samples, status, blocks = _advance(solver, state, padded)
-        values = _observe(solver, model.initial_variance, ts, samples, status)
-        return Solution(model, ts, *values, status, solver.tolerance, blocks)
+        arrays = _observe(solver, model.initial_variance, ts, samples, status)
+        return Solution(
+            model, ts, **arrays, status=status, tolerance=solver.tolerance, blocks=blocks
+        )
 
     return with_enough_history(core, model, duration, tolerance, history, two_time, throw)
 
@@ -129,7 +131,7 @@ def _advance(solver: TwoTimeSolver, state: State, ts: Array) -> tuple[Samples, S
 @full_precision
 def _observe(
     solver: TwoTimeSolver, start: Array | None, ts: Array, samples: Samples, status: Status
-) -> tuple[Array, Array, Array, Array | None, Array | None]:
+) -> dict[str, Any]:
     """The arrays of a `Solution`."""
     samples = jax.tree.map(lambda values: values[: len(ts)], samples)
     model, variance = solver.model, jnp.maximum(samples.variance, 0)
@@ -139,7 +141,8 @@ def _observe(
     if solver.two_time:
         covariance = _covariance(samples._replace(variance=variance), ts)
         correlation = model.activation.kernel(covariance, variance[:, None], variance[None])
-    return masked(status, (output, variance, stability, correlation, covariance), (model, start))
+    arrays = output, variance, stability, correlation, covariance
+    return masked(status, dict(zip(CURVES, arrays, strict=True)), (model, start))
 
 
 def _step(problem: Any, state: State) -> tuple[State, Piece]:

@@ -206,7 +206,8 @@ class TwoTimeSolver(eqx.Module):
         self, block: Block, state: State, active: Array
     ) -> tuple[FixedPoint, Array, Array]:
         """Iterate Δ → C → ŷ → Δ. Also returns whether that converged, and in how many steps."""
-        fixed, pattern, tolerance = lax.stop_gradient((block, state.pattern, self.tolerance))
+        fixed, pattern = lax.stop_gradient((block, state.pattern))
+        tolerance = lax.stop_gradient(jnp.asarray(self.tolerance))
         past, widths = fixed.history, fixed.widths
         constant = jnp.concatenate([past.row[:-1], _near_start(past)])
         pattern = pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
