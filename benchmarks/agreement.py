@@ -28,7 +28,9 @@ def rows(rate: float, panels: Any) -> Iterator[list[Any]]:
             row.append(np.abs(comparison.deviation["output"])[most].max())
             if size == SIZES[-1]:
                 rd.plot.learning_curve(solution, shown, ax=ax)
-                ax.set_title(rf"$\alpha$ = {rate}, $N$ = {size}", fontsize="medium")
+                ax.set_title(
+                    rf"$\alpha$ = {rate}, $N$ = {size}, {ax.get_title()}", fontsize="medium"
+                )
         low, median, high = runs.quantiles()
         yield [*row, median, high - low, runs.counts["never_crossed"], runs.counts["not_chaotic"]]
 

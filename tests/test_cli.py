@@ -158,10 +158,3 @@ def test_a_second_run_compiles_nothing(tmp_path):
     assert "PERSISTENT COMPILATION CACHE MISS" in first.stderr
     assert "PERSISTENT COMPILATION CACHE MISS" not in second.stderr
     assert first.stdout == second.stdout
-
-
-@pytest.mark.slow
-def test_figures(run, tmp_path):
-    run("figures --quick")
-    images = [matplotlib.image.imread(path) for path in (tmp_path / "figures").glob("*.png")]
-    assert len(images) == 6 and all(image.std() > 0.05 for image in images)

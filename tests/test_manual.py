@@ -37,6 +37,9 @@ def test_examples(page, tmp_path, monkeypatch):
             for command in re.findall(r"^rnn-dmft (.*)", text, re.M):
                 assert main(shlex.split(command, comments=True)) == 0
     plt.close("all")
+    pictures = [plt.imread(path) for path in tmp_path.rglob("*.png")]
+    assert all(picture.std() > 0.05 for picture in pictures)
+    assert len(list(tmp_path.glob("figures/*"))) == (6 if page.name == "interface.md" else 0)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -98,7 +98,10 @@ def test_the_measured_exponent_changes_sign_at_the_transition():
     assert runs.initial_lyapunov.mean() == approx(rd.stationary(model).lyapunov, rel=0.3)
     assert runs.lyapunov(0, 30).mean() > 0
     assert np.all(runs.lyapunov(210) < 0)
-    assert runs.lyapunov(210).mean() == approx(rd.stationary(model, 2.0).lyapunov, abs=0.03)
+    # At a fixed point the exponent is the largest real part among the Jacobian's eigenvalues.
+    reservoir, state = runs.network(0)
+    jacobian = jax.jacfwd(reservoir.velocity)(state.x, reservoir.output(state))
+    assert runs.lyapunov(210)[0] == approx(np.linalg.eigvals(jacobian).real.max(), abs=0.015)
 
 
 def test_a_reservoir_from_the_users_own_matrices():

@@ -36,7 +36,7 @@ def test_learning_curve(ax):
     np.testing.assert_allclose(line(ax, "theory")[:, 1], solution.output)
     np.testing.assert_allclose(line(ax, r"$\hat y_c$")[:, 1], -rd.critical_feedback(model))
     np.testing.assert_allclose(line(ax, "$t_c$")[:, 0], rd.critical_time(model))
-    assert "1 never crossed" in "".join(legend(ax)) and ax.get_title() == "steady start"
+    assert ax.get_title() == "steady start\n3 trials, 1 never crossed"
 
 
 def test_correlation_map(ax):

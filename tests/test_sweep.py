@@ -61,7 +61,7 @@ def test_dicts_of_arrays_at_any_chunk_size(chunk_size, compilations):
     def function(model):
         return {
             "product": product(model),
-            "powers": model.gain ** np.arange(3),
+            "powers": model.gain ** np.arange(3 + (chunk_size or 0)),
             "high": model.gain > 1.2,
         }
 
@@ -70,7 +70,7 @@ def test_dicts_of_arrays_at_any_chunk_size(chunk_size, compilations):
     data = rd.sweep(function, MODEL, GRID, chunk_size=chunk_size)
     assert len(compilations) == 1
     np.testing.assert_allclose(data["product"], np.outer(*GRID.values()))
-    np.testing.assert_allclose(data["powers"].sel(gain=2.0, learning_rate=0.1), [1, 2, 4])
+    np.testing.assert_allclose(data["powers"].sel(gain=2.0, learning_rate=0.1)[:3], [1, 2, 4])
     assert data["high"].dtype == bool and data["ok"].all()
 
 

@@ -49,11 +49,10 @@ def argument(model: rd.Model, size: int, trials: int, seed: int) -> Iterator[tup
 
     figure, (left, right) = _panels(2)
     slow, long = model.replace(learning_rate=1e-3), np.linspace(0, 9000, 256)
-    rd.plot.learning_curve(rd.solve(slow, long), ax=left)
     approximate = rd.quasi_static(slow, long).output
     left.plot(long, approximate, color=style.ORANGE, label="quasi-static")
+    rd.plot.learning_curve(rd.solve(slow, long), ax=left)
     left.set_title(rf"$\alpha$ = 0.001, {model.start}", fontsize="medium")
-    style.legend(left)
     rd.plot.critical_times(model, ax=right)
     yield "4-slow-learning", figure
 
@@ -63,5 +62,5 @@ def argument(model: rd.Model, size: int, trials: int, seed: int) -> Iterator[tup
         figure, panels = _panels(2)
         for ax, shown in zip(panels, (runs, runs.aligned()), strict=True):
             rd.plot.learning_curve(rd.solve(fast, ts), shown, ax=ax)
-            ax.set_title(rf"$\alpha$ = {rate}, $N$ = {size}, {model.start}", fontsize="medium")
+            ax.set_title(rf"$\alpha$ = {rate}, $N$ = {size}, {ax.get_title()}", fontsize="medium")
         yield f"{number}-networks-rate-{rate}", figure

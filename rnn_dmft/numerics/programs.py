@@ -126,6 +126,7 @@ def _words(item: Any, jaxpr: Any, nested: list[Summary]) -> Iterator[tuple[str, 
             text = re.sub(r"0x[0-9a-f]+", "", f"{name}={value!r}")  # without addresses
             yield f"{text}{id(value)}" if name.endswith(" callback") else text, text, text
 
+    yield ("jaxpr",) * 3
     yield from map(_value, getattr(item, "consts", ()) if item is not jaxpr else ())
     yield from variables([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arrays import epsilon, working_dtype
+from .arrays import epsilon, tiny
 
 Point = TypeVar("Point")
 
@@ -62,7 +62,7 @@ def iterate(
     change. One below `noise` may be rounding, so there the iteration also ends once they stop
     shrinking. Returns the point, whether it converged, and the number of iterations.
     """
-    floor = 1e4 * jnp.finfo(working_dtype()).tiny
+    floor = 1e-10 * tiny()  # well above the numbers that are flushed to zero
 
     def improve(state: tuple[Point, Array]) -> tuple[Point, Array]:
         last, _, count, unit = state[1]

@@ -38,13 +38,12 @@ def learning_curve(solution: Any, runs: Runs | None = None, ax: Axes | None = No
     if model.learning_stop is not None and model.learning_stop < ts[-1]:
         ax.axvspan(model.learning_stop, ts[-1], color="0.93", zorder=0, label="learning off")
     ax.set(xlabel=style.label("time"), ylabel=style.label("output"))
-    ax.set_title(model.start, fontsize="medium")
+    notes = [
+        f"{n} {name.replace('_', ' ')}" for name, n in (runs.counts if runs else {}).items() if n
+    ]
+    ax.set_title("\n".join(filter(None, [model.start, ", ".join(notes)])), fontsize="medium")
     ax.margins(x=0)
-    if isinstance(model.target, Target):  # a moving target leaves no free corner
-        ax.set_ylim(top=ax.get_ylim()[1] + 0.3 * np.ptp(ax.get_ylim()))
-        style.legend(ax, loc="upper center", ncols=3)
-    else:
-        style.legend(ax)
+    style.legend_on_top(ax)
     return ax
 
 
@@ -56,11 +55,12 @@ def _draw_runs(ax: Axes, runs: Runs) -> None:
     if not shown.any():
         raise ValueError("no trial has a value to draw; none of them crossed the critical feedback")
     low, median, high = np.nanquantile(values[:, shown], [0.1, 0.5, 0.9], axis=0)
-    notes = [f"{count} {name.replace('_', ' ')}" for name, count in runs.counts.items() if count]
-    text = ("aligned " if runs.shifts is not None else "") + "networks: median, 10–90%\n"
-    ts, text = np.asarray(runs.ts)[shown], f"{text}({', '.join(notes)})"
+    ts, text = np.asarray(runs.ts)[shown], "networks" if runs.shifts is None else "aligned networks"
     for index in range(values.shape[-1]):
-        ax.fill_between(ts, low[:, index], high[:, index], color=style.ORANGE, alpha=0.3, lw=0)
+        band = ax.fill_between(
+            ts, low[:, index], high[:, index], color=style.ORANGE, alpha=0.3, lw=0
+        )
+        band.set_label("_" if index else "10–90% of them")
         ax.plot(ts, median[:, index], color=style.ORANGE, label="_" if index else text)
 
 
@@ -74,7 +74,9 @@ def _mark_transition(ax: Axes, solution: Any) -> None:
         ax.axhline(float(level), color=style.GREY, linestyle="--", linewidth=1, label=text)
     if 0 < found.time < np.inf:
         text = f"$t_c$ = {found.time:.4g}"
-        ax.axvline(float(found.time), color=style.GREY, linestyle=":", linewidth=1.2, label=text)
+        ax.axvline(
+            float(found.time), ymax=0.8, color=style.GREY, linestyle=":", linewidth=1.2, label=text
+        )
 
 
 def _correlation(result: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -116,5 +118,5 @@ def correlation_slices(
         ax.plot(lags, values[row, first : row + 1], color=colour, label=f"$t$ = {ts[row]:.4g}")
     ax.set(xlabel=r"lag $\tau$", ylabel=r"correlation $C(t, t - \tau)$", xlim=(0, max_lag))
     ax.set_title(result.model.start, fontsize="medium")
-    style.legend(ax)
+    style.legend_on_top(ax)
     return ax

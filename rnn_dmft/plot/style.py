@@ -46,3 +46,11 @@ def sequence(count: int) -> np.ndarray:
 
 def legend(ax: Axes, **options: object) -> None:
     ax.legend(**{"fontsize": "small", "framealpha": 0.85, "edgecolor": "none", **options})
+
+
+def legend_on_top(ax: Axes) -> None:
+    """A legend in a strip of its own above the curves, which may leave no corner free."""
+    rows = -(-len(ax.get_legend_handles_labels()[0]) // 3)
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, top + (0.04 + 0.11 * rows) * (top - bottom))
+    legend(ax, loc="upper center", ncols=3, columnspacing=1.2)

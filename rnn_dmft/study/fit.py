@@ -78,7 +78,8 @@ def fit(
     """Minimise `loss(model)` over the parameters `names`, by reverse-mode gradients.
 
     Gains, rates and other positive parameters are optimised in their logarithm, so a step of
-    0.05 changes them by 5%. A step into a region where the loss is `inf` or NaN is halved.
+    0.05 changes them by 5%. A step into a region where the loss is `inf` or NaN is halved, as
+    are all later steps.
 
     Args:
         names: parameters, which may be arrays. "target" is the values of a `Sampled` target.
@@ -101,18 +102,18 @@ def fit(
 
     state, path, losses = optimizer.init(point), [], []
     with progress_bar(steps, "fit", progress) as bar:
-        retreats, settled = 0, False
+        retreats, stride, settled = 0, 1.0, False
         while not settled and len(losses) < steps and retreats <= MOST_RETREATS:
             value, finite, following, new_state = _step(varied, optimizer, charts, point, state)
             if finite:
                 path.append(jax.device_get(point))
                 losses.append(float(value))
-                point, state, retreats = following, new_state, 0
+                point, state, retreats = _towards(point, following, stride), new_state, 0
                 settled = _settled(path, losses, charts, patience, tolerance)
                 bar.set_postfix(loss=losses[-1], refresh=False)
                 bar.update()
             elif path:
-                point = jax.tree.map(lambda new, old: (new + old) / 2, point, path[-1])
+                point, stride = _towards(path[-1], point, 0.5), stride if retreats else stride / 2
                 state, retreats = optimizer.init(point), retreats + 1  # momentum led it there
             else:
                 raise ValueError(
@@ -130,6 +131,11 @@ def fit(
     best = int(np.argmin(losses))
     model = model.replace(**{name: values[best] for name, values in history.items()})
     return Fit(model, jnp.asarray(losses[best]), jnp.asarray(losses), history, status)
+
+
+@jax.jit
+def _towards(start: Values, end: Values, fraction: float) -> Values:
+    return jax.tree.map(lambda a, b: b + (1 - fraction) * (a - b), start, end)
 
 
 def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> dict[str, Chart]:

@@ -6,8 +6,6 @@ arcsines and its coefficients are smooth in k. The sum over k can then be done l
 from a few geometrically spaced terms with fitted weights. About 22 serve every variance to 50.
 """
 
-import math
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -136,7 +134,7 @@ def _series(grade: float, max_variance: float) -> tuple[np.ndarray, ...]:
     pairs = np.arcsin(rho[..., None] * reach[:, :, None] * reach[:, None, :])
     exact = 2 / np.pi * pairs @ weights @ weights
     powers = 2 * orders + 1
-    taylor = np.array([math.comb(2 * j, j) / 4**j for j in orders.tolist()]) / powers
+    taylor = np.cumprod(np.append(1, 1 - 0.5 / np.arange(1, orders[-1] + 1)))[orders] / powers
     rough = 2 / np.pi * taylor * np.gradient(orders)
     terms = rough * (reach[:, None, :] ** powers[:, None] @ weights) ** 2 * rho**powers
     importance = (1 + 3 / variance[:, 0] ** 2) / exact

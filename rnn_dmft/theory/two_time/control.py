@@ -48,14 +48,16 @@ def block_error(
     """The error of a block, from the last Legendre coefficients of its polynomials in t."""
     tail = block.rule.tail * np.array([[0.4], [1]])
 
-    def error(values: Array, size: Array, inherited: float, interpolated: float) -> Array:
+    def error(values: Array, size: Array, inherited: float, interpolated: Array | float) -> Array:
         # What later blocks inherit counts relative to its size. The larger error between the
         # nodes goes no further, and counts relative to max(1, size).
         weight = jnp.maximum(inherited / size, interpolated / jnp.maximum(size, 1))
         return weight * largest(jnp.tensordot(tail, values, 1))
 
+    # The variance between the nodes feels the rows' error, more so in a saturated network.
+    through_variance = (0.28 if is_double() else 0.36) * jnp.maximum(unit.row, 1) ** 0.3
     errors = [
-        error(rows, unit.row, 0.03, 2 if two_time else 0.28 if is_double() else 0.36),
+        error(rows, unit.row, 0.03, through_variance + 1.7 * two_time),
         error(variance, unit.variance, 1, 2),
         error(output, unit.output, 1, 2),
     ]
