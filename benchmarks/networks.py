@@ -38,30 +38,27 @@ def one_network(reservoir: rd.Reservoir, state: rd.NetworkState, ts: Any) -> jax
 
 def reservoirpy_trial(model: rd.Model, duration: float, step: float = 0.1) -> Callable[[], Any]:
     """The same model from ReservoirPy's nodes: the leak of x, then tanh, then an LMS readout."""
+    import scipy.sparse
     from reservoirpy import nodes
 
     random, count = np.random.default_rng(0), round(duration / step)
-    inputs = np.column_stack(
-        [
-            np.zeros(SIZE),
-            random.normal(0, float(model.gain) / SIZE**0.5, (SIZE, SIZE)),
-            random.normal(size=SIZE),
-        ]
-    )
-    leak = nodes.Reservoir(W=_no_coupling(), Win=inputs, lr=step, activation="identity", bias=0.0)
-    activity, source = nodes.Tanh(), nodes.Input()
+    # The coupling acts on tanh x, so it enters with the delayed inputs and W is empty.
+    weights = {"W": scipy.sparse.csr_array((SIZE, SIZE)), "Win": np.zeros((SIZE, SIZE + 2))}
+    leak = nodes.Reservoir(**weights, lr=step, activation="identity", bias=0.0)
+    activity = nodes.Tanh()
+    activity.initialize(np.zeros(SIZE))
     readout = nodes.LMS(learning_rate=float(model.learning_rate) * step / SIZE, fit_bias=False)
-    network = (source >> leak >> activity >> readout) & (leak << activity) & (leak << readout)
+    network = (leak >> activity >> readout) & (leak << activity) & (leak << readout)
     zeros, targets = np.zeros((count, 1)), np.full((count, 1), float(model.target))
     network.initialize(zeros, targets)
+    blocks = {
+        activity: random.normal(0, float(model.gain) / SIZE**0.5, (SIZE, SIZE)),
+        readout: random.normal(size=(SIZE, 1)),
+    }
+    delayed = [blocks[parent] for parent, *_ in network.feedback_buffers]
+    leak.Win = np.hstack([np.zeros((SIZE, 1)), *delayed])
     leak.state = {"out": random.normal(size=SIZE)}
     return partial(network.partial_fit, zeros, targets)
-
-
-def _no_coupling() -> Any:
-    import scipy.sparse
-
-    return scipy.sparse.csr_array((SIZE, SIZE))
 
 
 def run(settings: Settings) -> None:
