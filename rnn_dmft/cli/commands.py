@@ -118,7 +118,8 @@ def critical(
         from ..results import model_attributes
 
         values = {name: float(value) for name, (_, value) in found.columns().items()}
-        settings = model_attributes(built) | {"method": method, "t_max": t_max or float("inf")}
+        deadline = float("inf") if t_max is None else t_max
+        settings = model_attributes(built) | {"method": method, "t_max": deadline}
         save_table(xarray.Dataset(values | {"status": found.status.name}, attrs=settings), output)
 
 

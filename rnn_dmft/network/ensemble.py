@@ -97,6 +97,15 @@ class Stepping(NamedTuple):
     jumps: Array
 
 
+class Progress(NamedTuple):
+    """Where an integration stands: its time, a step size that has served, and its success."""
+
+    trials: Trial
+    time: Array
+    step: Array
+    ok: Array
+
+
 class Observation(NamedTuple):
     """What is saved of each trial at each time."""
 
@@ -110,15 +119,15 @@ class Observation(NamedTuple):
 @eqx.filter_jit
 def advance(
     ensemble: Ensemble,
-    trials: Trial,
-    start: Array,
+    progress: Progress,
     ts: Array,
     learning: Array,
     stepping: Stepping,
     keep_states: bool,
-) -> tuple[Trial, Observation, Array]:
-    """Integrate from `start` to ts[-1]. Returns the trials, what was seen at `ts`, and success."""
-    model = ensemble.networks.model
+) -> tuple[Progress, Observation]:
+    """Integrate on to ts[-1], unless that has already failed. Also returns what was seen at ts."""
+    model, (trials, start, step, ok) = ensemble.networks.model, progress
+    ts = jnp.where(ok, ts, start)
 
     def observe(reservoir: Reservoir, trial: Trial) -> Observation:
         x = trial.state.x
@@ -148,7 +157,7 @@ def advance(
         diffrax.Tsit5(),
         start,
         ts[-1],
-        jnp.minimum(model.time_constant, 1 / (model.learning_rate + 1e-30)),
+        jnp.minimum(step, 1 / (model.learning_rate + 1e-30)),
         trials,
         learning,
         saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)]),
@@ -161,8 +170,7 @@ def advance(
     )
     assert solution.ys is not None
     seen, final = solution.ys
-    return (
-        jax.tree.map(lambda leaf: leaf[0], final),
-        seen,
-        solution.result == diffrax.RESULTS.successful,
-    )
+    steps = solution.stats["num_accepted_steps"]
+    step = jax.lax.stop_gradient(jnp.where(steps > 2, (ts[-1] - start) / steps, step))
+    ok &= solution.result == diffrax.RESULTS.successful
+    return Progress(jax.tree.map(lambda leaf: leaf[0], final), ts[-1], step, ok), seen

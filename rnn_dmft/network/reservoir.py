@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..checks import FINITE, as_array, as_count, as_key, require_memory
@@ -101,7 +101,8 @@ class Reservoir(eqx.Module):
     def velocity(self, x: Array, output: Array) -> Array:
         """x' for a given output."""
         model = self.model
-        recurrent = self.signs * (self.connectivity @ model.activation(x))
+        # Under vmap XLA would swap the factors to save a transpose, which is slower on a CPU.
+        recurrent = self.signs * lax.optimization_barrier(self.connectivity @ model.activation(x))
         returned = self.feedback @ jnp.atleast_1d(output)
         return (model.gain * recurrent + model.feedback_scale * returned - x) / model.time_constant
 
@@ -121,9 +122,11 @@ class Reservoir(eqx.Module):
 
 @functools.partial(jax.jit, static_argnums=1)
 def random_matrix(key: Array, size: int) -> Array:
-    """Entries of variance 1 / size, drawn row by row so that no second copy is ever held."""
+    """Entries of variance 1 / size, drawn a few rows at a time so that no second copy is ever held."""
 
     def row(key: Array) -> Array:
         return jax.random.normal(key, (size,)) / math.sqrt(size)
 
-    return jax.lax.map(row, jax.random.split(key, size))
+    # Rows left over from the last batch would be joined on by a copy.
+    batch = max(count for count in range(1, 129) if size % count == 0)
+    return lax.map(row, jax.random.split(key, size), batch_size=batch)

@@ -29,11 +29,11 @@ from ..status import Status
 from ..theory.driver import compiled
 from ..theory.orbit import find_orbit
 from ..theory.threshold import threshold
-from .ensemble import Ensemble, Observation, Stepping, Trial, advance
+from .ensemble import Ensemble, Observation, Progress, Stepping, Trial, advance
 from .reservoir import Reservoir
 from .runs import Runs
 
-WARM_UP_SEGMENTS, SEGMENTS = 4, 12  # the host regains control between them, to show progress
+WARM_UP_SEGMENTS, SEGMENTS = 4, 8  # the host regains control between them, to show progress
 
 
 def simulate(
@@ -101,24 +101,20 @@ def simulate(
     # The warm-up saves as often as a segment does, so that both share one compilation.
     earlier = duration * np.linspace(-1, 0, WARM_UP_SEGMENTS * per_segment).reshape(-1, per_segment)
 
-    def segment(carry: Any, plan: tuple[Array, Array]) -> tuple[Any, Observation]:
-        (current, start, ok), (times, learning) = carry, plan
-        times = jnp.where(ok, times, start)
-        current, seen, success = advance(
-            ensemble, current, start, times, learning, stepping, two_time or keep_states
-        )
-        return (current, times[-1], ok & success), seen
+    def segment(carry: Progress, plan: tuple[Array, Array]) -> tuple[Progress, Observation]:
+        return advance(ensemble, carry, *plan, stepping, two_time or keep_states)
 
     bar = progress_bar(SEGMENTS + steady * WARM_UP_SEGMENTS, "simulate", progress)
     with bar:
-        carry, initial_lyapunov = (current, jnp.where(valid, -duration, 0), valid), None
+        carry = Progress(current, jnp.where(valid, -duration, 0), model.time_constant, valid)
+        initial_lyapunov = None
         if steady:
             carry, seen = _scan(segment, carry, (earlier, jnp.zeros(len(earlier), bool)), bar)
             if seen.growth is not None:
                 late = len(seen.growth) // 2
                 initial_lyapunov = (seen.growth[-1] - seen.growth[late]) / -earlier.ravel()[late]
-        chaotic = _speed(ensemble, carry[0]) > least_speed
-        (current, _, ok), seen = _scan(segment, carry, (times, jnp.ones(SEGMENTS, bool)), bar)
+        chaotic = _speed(ensemble, carry.trials) > least_speed
+        (current, _, _, ok), seen = _scan(segment, carry, (times, jnp.ones(SEGMENTS, bool)), bar)
 
     status = Status.first(invalid=~valid, step_too_small=~ok)
     status.check(throw)
