@@ -24,6 +24,11 @@ def table_target(kind: type, count: int, duration: float, extra: int) -> Callabl
     return solving(duration, target=kind(np.linspace(0, duration, count + 2)[1:-1], values))
 
 
+def recorded(count: int) -> Callable:
+    ts = 0.1 * np.arange(count)
+    return solving(ts[-1], target=rd.Sampled(ts, 1 + np.sin(ts / 20) / 2))
+
+
 def slow_time(rate: float) -> Callable:
     return partial(rd.critical_time, STEADY.replace(learning_rate=rate), method="quasi_static")
 
@@ -67,6 +72,7 @@ def features() -> dict[str, list[Callable]]:
         "own activation: duration 60, 6000": [solving(t, activation=jnp.arctan) for t in durations],
         "Sinusoid: 2, 50 periods": [solving(25 * n, target=wave) for n in (2, 50)],
         "Sampled: 32, 256 values": [table_target(rd.Sampled, n, 2 * n, 0) for n in (32, 256)],
+        "smooth signal, step 0.1: 500, 5000 samples": [recorded(count) for count in (500, 5000)],
         "Steps: 1, 16 jumps": [table_target(rd.Steps, n, 40 * n + 40, 1) for n in (1, 16)],
         "function of time: duration 60, 600": [
             solving(t, target=lambda t: 1 + jnp.sin(t / 20) / 2) for t in (60, 600)

@@ -56,6 +56,17 @@ def test_a_sinusoid_over_fifty_periods_is_as_accurate_as_over_two():
     assert_close(solution.variance, tight.variance, 1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_finely_sampled_signal_loses_nothing_to_merging(noise):
+    times = np.linspace(0, 40, 200)
+    values = np.sin(times / 4) + noise * np.random.default_rng(0).normal(size=200)
+    model = MODEL.replace(target=rd.Sampled(times, values))
+    whole = rd.solve(model, times, history=256)
+    assert whole.blocks < 256  # so nothing was merged
+    assert_close(rd.solve(model, times).output, whole.output, 1e-6)
+
+
 def test_a_sinusoid_is_never_compressed_past_the_tolerance():
     model = MODEL.replace(target=rd.Sinusoid(1.0, 12.0))
     assert rd.solve(model, 6 * TS, history=16, throw=False).status == "history_full"

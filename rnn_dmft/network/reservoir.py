@@ -122,7 +122,7 @@ class Reservoir(eqx.Module):
 
 @functools.partial(jax.jit, static_argnums=1)
 def random_matrix(key: Array, size: int) -> Array:
-    """Entries of variance 1 / size, drawn a few rows at a time so that no second copy is ever held."""
+    """Entries of variance 1 / size, drawn a few rows at a time so that no second copy is held."""
 
     def row(key: Array) -> Array:
         return jax.random.normal(key, (size,)) / math.sqrt(size)

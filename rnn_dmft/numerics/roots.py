@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -84,37 +84,52 @@ def iterate(
     return point, done > 0, count
 
 
-def implicit_solution(
-    residual: Callable[[Array], Array],
-    correct: Callable[[Array], Array],
-    point: Array,
-    tolerance: Array,
-    noise: Array,
-    active: Array,
-) -> Array:
-    """Give a known zero of `residual` its derivatives, by iterating the linearised equation.
+class LinearSolver(NamedTuple):
+    """How to iterate on a linearised equation.
 
-    `correct` is linear, and takes a residual to a change of the point that nearly cancels it.
-    Reverse mode runs the transposed iteration, so no iterate is stored. Where `active` is false
-    the derivative is zero.
+    Attributes:
+        correct: a linear module that takes a residual to a change that nearly cancels it.
+        tolerance, noise: as in `iterate`.
+        active: where this is false the solution is zero.
     """
 
-    def solve(linear: Callable[[Array], Array], right: Array, transposed: bool = False) -> Array:
+    correct: Callable[[Array], Array]
+    tolerance: Array
+    noise: Array
+    active: Array
+
+    def solve(self, linear: Callable[[Array], Array], right: Array, transposed: bool) -> Array:
         def improve(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
             solution, left_over = state
-            if transposed:
-                (change,) = jax.linear_transpose(correct, point)(left_over)
+            if transposed:  # `linear_transpose` fails on a scan in jax 0.7
+                (change,) = jax.vjp(self.correct, jnp.zeros_like(right))[1](left_over)
             else:
-                change = correct(left_over)
+                change = self.correct(left_over)
             effect = linear(change)
             # Of the two, only the one that is shaped like the point has a uniform scale.
             return (solution - change, left_over + effect), effect if transposed else change
 
-        start, limit = (jnp.zeros_like(right), right), jnp.where(active, 100, 0)
-        (solution, _), converged, _ = iterate(improve, start, None, tolerance, noise, limit)
-        return jnp.where(active, jnp.where(converged, solution, jnp.nan), 0)
+        start, limit = (jnp.zeros_like(right), right), jnp.where(self.active, 100, 0)
+        (solution, _), done, _ = iterate(improve, start, None, self.tolerance, self.noise, limit)
+        return jnp.where(self.active, jnp.where(done, solution, jnp.nan), 0)
 
-    def tangent_solve(linear: Callable[[Array], Array], right: Array) -> Array:
-        return lax.custom_linear_solve(linear, right, solve, partial(solve, transposed=True))
 
-    return lax.custom_root(residual, point, lambda _, known: known, tangent_solve)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit_solution(
+    residual: Callable[[Any, Array], Array], problem: Any, point: Array, solver: LinearSolver
+) -> Array:
+    """Give a known zero of `residual(problem, ·)` its derivatives in `problem`.
+
+    Reverse mode runs the transposed iteration, so no iterate is stored.
+    """
+    return point
+
+
+@implicit_solution.defjvp
+def _implicit_jvp(residual: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    problem, _, solver = primals
+    point = implicit_solution(residual, *primals)
+    right = jax.jvp(lambda problem: -residual(problem, point), (problem,), tangents[:1])[1]
+    linear = jax.linearize(partial(residual, problem), point)[1]
+    solves = (partial(solver.solve, transposed=transposed) for transposed in (False, True))
+    return point, lax.custom_linear_solve(linear, right, *solves)

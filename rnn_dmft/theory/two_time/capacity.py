@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from ...model.model import Model
 from ...model.targets.base import Target
-from ...numerics.arrays import altered
+from ...numerics.arrays import altered, concrete
 from ..driver import attempt
-from .solver import MOST_PANELS, State, TwoTimeSolver
+from .solver import MOST_PANELS, State, TwoTimeSolver, default_panels
 
 Result = TypeVar("Result")
 
@@ -24,26 +24,36 @@ def with_enough_history(
 ) -> Result:
     """Run `core` from t = 0 with an estimated capacity, and again with more if that fails."""
 
-    def run_with(solver: TwoTimeSolver) -> Any:
+    def run_with(model: Model, panels: int | None) -> Any:
+        solver = TwoTimeSolver(model, tolerance, panels, two_time)
         # The start is all in the state. Without it, both starts share one compilation.
         started = altered(solver, model=altered(solver.model, initial_variance=None))
         return core(started, solver.init())
 
-    def enlarged(solver: TwoTimeSolver, model: Model, factor: float) -> TwoTimeSolver:
-        # Powers of two keep the number of compilations small.
-        panels = min(2 ** math.ceil(math.log2(factor * solver.panels)), MOST_PANELS)
-        return TwoTimeSolver(model, tolerance, panels, two_time)
-
     def run(model: Model) -> Result:
-        solver = TwoTimeSolver(model, tolerance, history, two_time)
         if history is not None:
-            return run_with(solver)
+            return run_with(model, history)
+        panels = default_panels(tolerance, two_time)
         if isinstance(model.target, Target) and (features := model.target.features(duration)):
-            solver = enlarged(solver, model, 1 + features / 15)
-        result = run_with(solver)
-        while solver.panels < MOST_PANELS and result.status.failed_with("history_full"):
-            solver = enlarged(solver, model, 2)
-            result = run_with(solver)
+            panels = _rounded(panels * (1 + features / 15))
+            # The estimate allows for sharp kinks. Those of a finely sampled signal are slight,
+            # so fewer panels are tried first, as long as their failure would be seen.
+            many = model.target.breaks().size > 128
+            for fewer in (count for count in (64, 256, 1024) if many and count < panels):
+                result = run_with(model, fewer)
+                if concrete(result.status.code) is None:
+                    break
+                if not result.status.failed_with("history_full"):
+                    return result
+        result = run_with(model, panels)
+        while panels < MOST_PANELS and result.status.failed_with("history_full"):
+            panels = _rounded(2 * panels)
+            result = run_with(model, panels)
         return result
 
     return attempt(run, model, throw)
+
+
+def _rounded(panels: float) -> int:
+    """Powers of two keep the number of compilations small."""
+    return min(2 ** math.ceil(math.log2(panels)), MOST_PANELS)

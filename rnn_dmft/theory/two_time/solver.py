@@ -22,7 +22,7 @@ from ...numerics.arrays import (
     working_dtype,
 )
 from ...numerics.loops import keep
-from ...numerics.roots import implicit_solution, iterate
+from ...numerics.roots import LinearSolver, implicit_solution, iterate
 from ...status import Status
 from ..driver import default_tolerance
 from . import control
@@ -123,14 +123,12 @@ class TwoTimeSolver(eqx.Module):
         two_time: bool = False,
     ) -> None:
         self.tolerance = _as_tolerance(tolerance)
-        goal = 1.001 * min(float(self.tolerance), default_tolerance())
-        self.model = altered(as_model(model), activation=model.activation.for_tolerance(goal))
+        activation = as_model(model).activation.for_tolerance(_goal(tolerance))
+        self.model = altered(model, activation=activation)
         self.two_time = bool(two_time)
         # The eigenvectors that `Newton` uses are too ill-conditioned for more nodes.
         self.nodes = 12 if is_double() else 6
-        if history is None:
-            digits = math.ceil(math.log10(default_tolerance() / goal))
-            history = (15 if is_double() else 23) + 4 * digits + 4 * self.two_time
+        history = default_panels(tolerance, self.two_time) if history is None else history
         self.panels = as_count("history", history, 4, MOST_PANELS)
         if self.panels > 64:
             size = self.panels * self.nodes
@@ -230,14 +228,26 @@ class TwoTimeSolver(eqx.Module):
         result = select(converged, last, first), converged, iterations
         (covariance, known, marginals), converged, iterations = jax.tree.map(keep, result)
 
-        def residual(covariance: Array) -> Array:
-            return block.residual(covariance, block.correlation(covariance, known))
-
-        covariance = implicit_solution(
-            residual, newton, covariance, tolerance / 3, noise, converged
-        )
+        linear = LinearSolver(newton, tolerance / 3, noise, converged)
+        covariance = implicit_solution(_residual, (block, known), covariance, linear)
         point = FixedPoint(covariance, block.correlation(covariance, known), marginals)
         return point, converged, iterations
+
+
+def _residual(problem: tuple[Block, Array], covariance: Array) -> Array:
+    block, known = problem
+    return block.residual(covariance, block.correlation(covariance, known))
+
+
+def default_panels(tolerance: float | None, two_time: bool) -> int:
+    """Enough history for a constant target."""
+    digits = math.ceil(math.log10(default_tolerance() / _goal(tolerance)))
+    return (15 if is_double() else 23) + 4 * digits + 4 * bool(two_time)
+
+
+def _goal(tolerance: float | None) -> float:
+    """The tolerance that sets array shapes. Looser ones share the default's compilation."""
+    return 1.001 * min(float(_as_tolerance(tolerance)), default_tolerance())
 
 
 def _as_tolerance(tolerance: float | None) -> np.ndarray:
