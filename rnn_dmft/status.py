@@ -22,8 +22,8 @@ MESSAGES = {
         "check that the function is smooth and saturates"
     ),
     "step_too_small": (
-        "no step is short enough to meet the tolerance; declare the target's jumps, "
-        "loosen tolerance=, or use float64"
+        "no step is short enough to meet the tolerance; check that the target is finite, declare "
+        "its jumps, loosen tolerance=, or leave float32"
     ),
     "too_many_steps": (
         "the step limit was reached; shorten the run, or for slow learning use the "
@@ -38,6 +38,15 @@ MESSAGES = {
     "jump": "the function jumps over that value",
     "not_finite": "the function gave NaN or failed; call it on that model to see why",
     "too_many_iterations": "the stopping rule was not met; allow more steps, or change their size",
+    "bistable": (
+        "at this gain the activation has both a quiet state and an active one, so chaos has no "
+        "single threshold; use rd.solve and read its stability"
+    ),
+    "ill_conditioned": (
+        "the output is too flat at that level to time the crossing; move the level away from the "
+        "target, or pass a smaller tolerance= in float64"
+    ),
+    "flat": "the loss does not depend on these parameters at the start; start elsewhere",
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

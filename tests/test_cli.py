@@ -9,7 +9,7 @@ import xarray
 from helpers import assert_close, python, reference
 
 import rnn_dmft as rd
-from rnn_dmft.cli import main
+from rnn_dmft.cli import main, sweep_file
 
 PAPER = reference("two_time")["paper_steady_start"]
 SWEEP_FILE = """# ŷ_c over gain
@@ -80,11 +80,11 @@ def test_find(run):
 
 
 def test_sweep_from_flags_ends_with_its_failures(run):
-    grids = "--grid gain=1.3,-1 --grid feedback-scale=1:100:3:log"
+    grids = "--grid gain=1.3,-1,nan --grid feedback-scale=1:100:3:log"
     printed = run(
         f"sweep --function critical_feedback {grids} -o map.nc --figure map.png", status=3
     )
-    assert printed.splitlines()[-1] == "3 of 6 points failed: 3 invalid"
+    assert printed.splitlines()[-1] == "6 of 9 points failed: 6 invalid"
     levels = xarray.load_dataset("map.nc")["critical_feedback"]
     assert_close(levels[0], 0.195822866873 / np.array([1, 10, 100]), 1e-10)
 
@@ -98,6 +98,13 @@ def test_sweep_from_a_file(run, tmp_path, saved):
     assert run("sweep work/sweep.toml").splitlines()[-1] == "0 of 2 points failed"
     expected = [rd.critical_feedback(rd.Model(gain)) / 2 for gain in (1.3, 1.5)]
     assert_close(csv("work/levels.csv")["critical_feedback"], expected, 1e-12)
+
+
+def test_a_sweep_file_takes_dotted_names_and_the_home_folder(tmp_path):
+    (tmp_path / "sweep.toml").write_text('store = "~/run"\n[grid]\ntarget.period = [5, 10]')
+    settings = sweep_file.read(tmp_path / "sweep.toml")
+    assert settings["grid"] == {"target.period": [5, 10]}
+    assert settings["store"] == tmp_path.home() / "run"
 
 
 @pytest.mark.parametrize(
@@ -130,6 +137,11 @@ def test_a_bad_sweep_file_names_its_fault(run, tmp_path, content, words):
         ("critical --weight-decay 0.01", "t_max"),
         ("simulate --size 1000000", "GB"),
         ("sweep --grid gain=1:2", "START:STOP:COUNT"),
+        ("sweep --grid gain=1 --grid gain=2", "twice"),
+        (
+            "sweep --grid gain=1,2 --grid target=1,2 --grid weight_decay=0,1 --figure a.png",
+            "one or two",
+        ),
         ("sweep missing.toml", "missing.toml"),
         ("find gain --function crossing_time --value 1", "needs a level"),
     ],

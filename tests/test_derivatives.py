@@ -31,6 +31,8 @@ def test_output_in_every_parameter(derivative):
     expected = differences(total, model)
     assert len(expected) == 9
     assert_gradient(derivative(total)(model), expected)
+    on_knot, beside = (derivative(total)(model.replace(learning_stop=t)) for t in (14, 14.0001))
+    assert on_knot.learning_stop == approx(beside.learning_stop, rel=1e-3)
 
 
 @MODES

@@ -110,6 +110,21 @@ def test_an_activation_with_a_kink_is_reported():
     assert solution.status == "activation_unresolved" and np.isnan(solution.output).all()
 
 
+@pytest.mark.parametrize("activation", [lambda x: jnp.clip(x, -1, 1), jnp.sign])
+def test_kinks_and_jumps_are_reported_without_chaos_too(activation):
+    model = rd.Model(0.9, activation=activation)
+    assert jax.jit(rd.stationary)(model, 1.0).status == "activation_unresolved"
+    assert np.isnan(rd.critical_feedback(model, throw=False))
+
+
+def test_a_quiet_state_beside_a_chaotic_one_has_no_threshold():
+    model = rd.Model(2.2, activation=lambda x: jnp.tanh(x - 1) + jnp.tanh(1.0))
+    with pytest.raises(rd.SolverError, match="bistable"):
+        rd.critical_feedback(model)
+    assert rd.critical_feedback(model.replace(gain=1.0)) == 0
+    assert rd.critical_feedback(model.replace(gain=3.0)) > 0
+
+
 @pytest.mark.slow
 def test_a_variance_past_the_default_series_gets_a_longer_one():
     model = rd.Model(12.0, 0.0)

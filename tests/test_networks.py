@@ -141,3 +141,30 @@ def test_the_users_own_runs_are_timed_aligned_and_counted():
     np.testing.assert_allclose(comparison.standard_error["output"], output.std(0, ddof=1) / 2)
     with pytest.raises(ValueError, match="different times"):
         rd.compare(rd.solve(model, ts / 2), runs)
+
+
+def test_a_crossing_before_the_first_sample_is_counted_and_not_timed():
+    runs = rd.Runs(rd.Model(1.3), [100, 150], [[0.5, 0.6], [0.0, 0.1]])
+    np.testing.assert_array_equal(runs.critical_times, [np.nan, np.inf])
+    assert runs.counts["crossed_before_first_sample"] == runs.counts["never_crossed"] == 1
+
+
+def test_a_sliver_of_a_step_is_no_failure_but_a_nan_is():
+    # Steps in a network at rest are 1, 2, 2, ..., and so end just short of each jump.
+    target = rd.Steps([3 + 1e-12, 7 + 1e-12, 7 + 2e-12], [1.0, 2.0, 3.0, 4.0])
+    model = rd.Model(0.5, 0.01, target, initial_variance=0.0)
+    assert rd.simulate(model, [400], size=4, key=KEY).ok
+    model = MODEL.replace(target=lambda t: jnp.sqrt(5 - t))
+    assert rd.simulate(model, [10], size=4, key=KEY, throw=False).status == "step_too_small"
+
+
+@SLOW
+def test_a_short_pulse_is_not_stepped_over_under_jit():
+    def final(target):
+        model = rd.Model(1.5, 1.0, target, initial_variance=1.0)
+        run = jax.jit(lambda model: rd.simulate(model, [0, 500.1, 2000], size=8, key=KEY))
+        return run(model.replace(gain=0.0, activation=jax.nn.sigmoid)).output[0, 1]
+
+    pulse = rd.Signal(lambda t: 20.0 * ((t > 500.03) & (t < 500.08)), resolution=0.05)
+    # With φ = 1/2 throughout, the output gains α φ² times the pulse's area.
+    assert final(pulse) == approx(0.25, rel=0.03)

@@ -41,6 +41,9 @@ def test_find_under_vmap_and_grad():
         (lambda m: m.target + 5, "target", 3, None, -2),
         (lambda m: jnp.tanh(m.target - 30), "target", 0, None, 30),
         (lambda m: (m.gain - 2) ** 2, "gain", 1, (2, 5), 3),
+        (lambda m: (m.gain - 1.5) ** 2, "gain", 0.01, (1.55, 2), 1.6),
+        (lambda m: m.gain, "gain", 1.5, (2, 3), "no_solution"),
+        (lambda m: jnp.where(m.gain < 1, 0, jnp.nan * m.gain), "gain", 1, None, "not_finite"),
         (lambda m: 1e4 * m.weight_decay, "weight_decay", 2, None, 2e-4),
         (lambda m: jnp.sqrt(1 - m.gain), "gain", 0.01, None, 0.9999),
         (lambda m: jnp.where(m.gain < 2, 1 / (2 - m.gain), jnp.inf), "gain", 1e3, None, 1.999),
@@ -103,6 +106,14 @@ def test_fit_with_any_optimizer_and_bounds(optimizer):
     result = rd.fit(bowl, model, ["gain", "target"], optimizer, bounds=bounds)
     assert result.ok and result.history["gain"].max() <= 1.7
     np.testing.assert_allclose([result.model.gain, *result.model.target], [1.7, -1, -1], atol=2e-3)
+
+
+def test_fit_does_not_mistake_slow_progress_for_arrival():
+    assert rd.fit(lambda model: 1e4 + bowl(model), MODEL, "gain").model.gain == approx(2, abs=0.02)
+    with pytest.warns(UserWarning, match="too_many_iterations"):
+        assert not rd.fit(bowl, MODEL, "gain", optax.sgd(1e-7), steps=50).ok
+    with pytest.warns(UserWarning, match="flat"):
+        assert not rd.fit(lambda model: jnp.maximum(model.gain, 2), MODEL, "gain").ok
 
 
 def test_fit_steps_back_from_an_infinite_loss():

@@ -74,6 +74,21 @@ def test_dicts_of_arrays_at_any_chunk_size(chunk_size, compilations):
     assert data["high"].dtype == bool and data["ok"].all()
 
 
+def test_results_at_different_times_keep_their_own():
+    def runs(model):
+        times = {"a": [1, 2], "b": [10, 20, 30], "c": [1, 2]}
+        return {name: rd.Runs(model, ts, [ts, ts]) for name, ts in times.items()}
+
+    data = rd.sweep(runs, MODEL, {"gain": [1.3]})
+    assert data["a_output"].dims == data["c_output"].dims == ("gain", "trial", "time")
+    assert data["b_output"].dims == ("gain", "trial", "b_time")
+    assert data["time"].values.tolist() == [1, 2] and data["b_ts"][0].values.tolist() == [
+        10,
+        20,
+        30,
+    ]
+
+
 def test_nan_from_the_function_marks_its_point():
     data = rd.sweep(lambda model: jnp.sqrt(1.6 - model.gain), MODEL, {"gain": GRID["gain"]})
     assert data["status"].values.tolist() == ["success", "success", "not_finite"]
@@ -93,6 +108,7 @@ def scaled(weights):
     return function
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     ("function", "model", "grid", "reason"),
     [
@@ -116,6 +132,17 @@ def test_another_sweeps_store_is_refused_and_left_alone(
     with pytest.raises(ValueError, match=f"another {reason}"):
         rd.sweep(function, model, grid, tmp_path)
     assert files(tmp_path) == before
+
+
+def test_a_store_tells_apart_tables_that_a_jitted_target_reads(tmp_path):
+    def final(values):
+        target = jax.jit(lambda t: jnp.interp(t, np.array([0.0, 10.0]), np.array(values)))
+        return lambda model: rd.solve(model.replace(target=target), [5.0]).output
+
+    rd.sweep(final([1.0, 1.0]), MODEL, {"gain": [1.3]}, tmp_path)
+    rd.sweep(final([1.0, 1.0]), MODEL, {"gain": [1.3]}, tmp_path)
+    with pytest.raises(ValueError, match="another function"):
+        rd.sweep(final([-1.0, -1.0]), MODEL, {"gain": [1.3]}, tmp_path)
 
 
 def test_a_folder_of_other_files_and_a_newer_format_are_refused(tmp_path):
@@ -163,6 +190,7 @@ def test_a_store_of_format_1_from_other_versions_resumes(tmp_path):
         (product, {"gain": []}, ValueError, "empty"),
         (product, {"gain": 1.3}, ValueError, "1-D"),
         (product, {}, TypeError, "grid"),
+        (lambda model: {"a": {"b": 1.0}, "a_b": 2.0}, GRID, ValueError, "both named a_b"),
         (lambda model: None, GRID, TypeError, "must return"),
         (product, dict.fromkeys(["gain", "target"], np.ones(10**5)), ValueError, "limit"),
         (lambda model: jnp.ones(10**7), {"gain": np.ones(10**5)}, ValueError, "GB"),

@@ -65,6 +65,22 @@ def test_crossing_time():
         assert rd.crossing_time(MODEL.replace(**changes), 0.9) == np.inf
 
 
+def test_levels_close_to_the_target():
+    # In a frozen network the error decays at a constant rate, so each decade takes equally long.
+    times = [rd.crossing_time(MODEL, 1 - gap) for gap in (1e-4, 1e-5, 1e-6)]
+    assert times[2] - times[1] == approx(times[1] - times[0], rel=1e-3)
+    assert rd.crossing_time(MODEL, 1) == np.inf
+    with pytest.raises(rd.SolverError, match="ill_conditioned"):
+        rd.crossing_time(MODEL, 1 - 1e-9)
+
+
+@pytest.mark.slow
+def test_a_target_just_above_the_critical_feedback():
+    for model in MODEL, rd.Model(2.5, 0.3):
+        model = model.replace(target=(1 + 1e-5) * rd.critical_feedback(model))
+        assert_close(rd.critical_time(model), rd.critical_time(model, tolerance=1e-10), 1e-5)
+
+
 def test_critical_feedback_follows_the_three_halves_law():
     for excess in 1e-4, 1e-6:
         law = 2 / np.sqrt(3) * excess**1.5

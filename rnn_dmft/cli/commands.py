@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Parameter
+from cyclopts import App, Parameter, validators
 
 import rnn_dmft as rd
 
@@ -22,6 +22,7 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 Output = Annotated[Path | None, Parameter(alias="-o")]
+Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 
 
 def _times(duration: float, points: int) -> Any:
@@ -129,7 +130,7 @@ def simulate(
     model: ModelOptions = PAPER,
     size: int = 1000,
     trials: int = 16,
-    seed: int = 0,
+    seed: Seed = 0,
     duration: float = 400.0,
     points: int = 101,
     two_time: bool = False,
@@ -213,7 +214,10 @@ def sweep(
     if model and settings.get("model"):
         raise ValueError(f"give the model in {file} or as flags, not both")
     flags["model"] = model and dataclasses.asdict(model)
-    flags["grid"] = settings.get("grid", {}) | dict(map(sweep_file.parse_axis, grid or []))
+    axes = [sweep_file.parse_axis(text) for text in grid or []]
+    if len(dict(axes)) < len(axes):
+        raise ValueError("--grid names a parameter twice; give all its values at once, as in 1,2,3")
+    flags["grid"] = settings.get("grid", {}) | dict(axes)
     settings |= {name: value for name, value in flags.items() if value is not None}
     if not settings["grid"]:
         raise ValueError("there is nothing to sweep; pass --grid gain=1.1:1.8:8, or a file")
@@ -224,6 +228,10 @@ def _run_sweep(settings: dict[str, Any], distributed: bool) -> int:
     output, figure = settings.get("output"), settings.get("figure")
     check_destination(output, TABLES)
     check_destination(figure, FIGURES)
+    if figure and sum(len(values) > 1 for values in settings["grid"].values()) > 2:
+        raise ValueError(
+            "a figure shows one or two swept parameters; leave it out, or fix the rest"
+        )
     import jax
 
     from ..study.sweep import summary, sweep_quietly
@@ -238,14 +246,11 @@ def _run_sweep(settings: dict[str, Any], distributed: bool) -> int:
     data.attrs |= {key: settings[key] for key in ("method", "t_max", "level") if key in settings}
     if jax.process_index() == 0:
         save_table(data, output)
+        if not output:
+            rows = data[[name, "status"]].to_dataframe()
+            print(rows.to_string(max_rows=None if store is None else 40))
         if figure:
             save_figure(rd.plot.sweep(data).figure, figure)
-        if not output:
-            print(
-                data[[name, "status"]]
-                .to_dataframe()
-                .to_string(max_rows=None if store is None else 40)
-            )
         print(summary(data))
     return 0 if data["ok"].all() else 3
 
@@ -286,7 +291,7 @@ def find(
 
 
 @app.command(sort_key=6)
-def figures(folder: Path = Path("figures"), /, *, quick: bool = False, seed: int = 0) -> None:
+def figures(folder: Path = Path("figures"), /, *, quick: bool = False, seed: Seed = 0) -> None:
     """Draw the paper's argument as a set of figures.
 
     Args:

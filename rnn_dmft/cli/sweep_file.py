@@ -3,6 +3,7 @@
 import dataclasses
 import tomllib
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,22 @@ def read(path: Path) -> dict[str, Any]:
         settings = _checked(table, SETTINGS, "the file")
         fields = {field.name: field.type for field in dataclasses.fields(ModelOptions)}
         settings["model"] = _checked(settings.get("model", {}), fields, "[model]")
-        settings["grid"] = {
-            name: _axis(name, axis) for name, axis in settings.get("grid", {}).items()
-        }
+        settings["grid"] = dict(_axes(settings.get("grid", {})))
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    paths = {key: path.parent / value for key, value in settings.items() if SETTINGS[key] is Path}
-    return settings | paths
+    paths = [key for key in settings if SETTINGS[key] is Path]
+    return settings | {key: path.parent / Path(settings[key]).expanduser() for key in paths}
+
+
+def _axes(grid: dict[str, Any]) -> Iterator[tuple[str, list[float]]]:
+    for name, axis in grid.items():
+        # TOML reads the unquoted key target.period as a table named target.
+        if name == "target" and isinstance(axis, dict) and not axis.keys() & RANGE.keys():
+            yield from _axes({f"target.{part}": values for part, values in axis.items()})
+        else:
+            yield name, _axis(name, axis)
 
 
 def parse_axis(text: str) -> tuple[str, list[float]]:

@@ -112,9 +112,9 @@ class Model(Parameterised):
         return super().valid() & self.signal.valid()
 
     def breaks(self) -> Array:
-        """Times at which the equations have a kink or a jump, in no order."""
+        """Times at which the equations have a kink or a jump: the stop, then the target's."""
         stop = jnp.zeros(0) if self.learning_stop is None else self.learning_stop[None]
-        return jnp.concatenate([self.signal.breaks(), stop])
+        return jnp.concatenate([stop, self.signal.breaks()])
 
     def is_learning(self, t: Array) -> Array:
         return jnp.array(True) if self.learning_stop is None else t < self.learning_stop
@@ -132,6 +132,8 @@ class Model(Parameterised):
 def as_model(model: Any) -> Model:
     if not isinstance(model, Model):
         raise TypeError(f"model must be an rd.Model, got {model!r}")
+    if shape := getattr(model.gain, "shape", ()):
+        raise ValueError(f"model is a batch of shape {shape}; map over it with jax.vmap")
     return model
 
 

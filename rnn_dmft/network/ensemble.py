@@ -8,11 +8,11 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optimistix
 from jax import Array
 
 from ..model.model import Model
 from .reservoir import NetworkState, Reservoir, random_matrix
+from .stepping import Watchful
 
 
 class Trial(NamedTuple):
@@ -88,15 +88,6 @@ def _arrays(reservoir: Reservoir) -> tuple[Array, Array, Array]:
     return reservoir.connectivity, reservoir.feedback, reservoir.signs
 
 
-class Stepping(NamedTuple):
-    """Step size control: tolerances, times at which steps end, and times of jumps."""
-
-    relative: Array
-    absolute: Array
-    stops: Array
-    jumps: Array
-
-
 class Progress(NamedTuple):
     """Where an integration stands: its time, a step size that has served, and its success."""
 
@@ -122,7 +113,7 @@ def advance(
     progress: Progress,
     ts: Array,
     learning: Array,
-    stepping: Stepping,
+    stepping: Watchful,
     keep_states: bool,
 ) -> tuple[Progress, Observation]:
     """Integrate on to ts[-1], unless that has already failed. Also returns what was seen at ts."""
@@ -137,33 +128,19 @@ def advance(
             reservoir.output(trial.state), jnp.mean(x**2), stability, trial.growth, kept
         )
 
-    def worst_part(error: Any) -> Array:
-        # One norm over everything would let a large part, such as P, hide a small one.
-        return jnp.max(jnp.array([optimistix.rms_norm(leaf) for leaf in jax.tree.leaves(error)]))
-
-    controller = diffrax.PIDController(
-        stepping.relative,
-        stepping.absolute,
-        norm=worst_part,
-        dtmin=1e-9 * model.time_constant,
-        dtmax=jnp.minimum(
-            2 * model.time_constant, model.signal.longest_step(model.time_constant) / 4
-        ),
-        force_dtmin=False,
-    )
+    jumps = jnp.append(model.breaks(), jnp.inf)
+    longest = jnp.minimum(1 / (model.learning_rate + 1e-30), stepping.next_pulse(start) - start)
     saves = diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: ensemble.map(observe, y))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(ensemble),
         diffrax.Tsit5(),
         start,
         ts[-1],
-        jnp.minimum(step, 1 / (model.learning_rate + 1e-30)),
+        jnp.minimum(step, longest),
         trials,
         learning,
         saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)]),
-        stepsize_controller=diffrax.ClipStepSizeController(
-            controller, stepping.stops, stepping.jumps
-        ),
+        stepsize_controller=diffrax.ClipStepSizeController(stepping, jump_ts=jumps),
         adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=32),
         max_steps=None,
         throw=False,

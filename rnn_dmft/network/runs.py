@@ -106,7 +106,10 @@ class Runs(Result):
 
     @property
     def critical_times(self) -> Array:
-        """When each trial's |ŷ| last rose through ŷ_c, between samples; `inf` if it ends below."""
+        """When each trial's |ŷ| last rose through ŷ_c, between samples.
+
+        It is `inf` for a trial that ends below, and NaN for one that crossed before ts[0].
+        """
         self.model.constant_target("a critical time")
         sizes = norm(self.output.reshape(self.trials, len(self.ts), -1))
         times = jax.vmap(_last_rise, (None, 0, None))(self.ts, sizes, critical_feedback(self.model))
@@ -117,7 +120,10 @@ class Runs(Result):
         """How many trials there are, how many never crossed, and how many were not chaotic."""
         counts = {"trials": self.trials}
         if not isinstance(self.model.target, Target):
-            counts["never_crossed"] = int(np.sum(np.isinf(self.critical_times)))
+            times = self.critical_times
+            counts["never_crossed"] = int(np.sum(np.isinf(times)))
+            if early := int(np.sum(np.isnan(times) & self.ok)):
+                counts["crossed_before_first_sample"] = early
         return counts | {"not_chaotic": int(np.sum(~np.asarray(self.chaotic)))}
 
     def quantiles(self, levels: ArrayLike | tuple[float, ...] = (0.25, 0.5, 0.75)) -> np.ndarray:
@@ -193,5 +199,6 @@ def _last_rise(ts: Array, sizes: Array, level: Array) -> Array:
     below = jnp.max(jnp.where(sizes < level, index, -1))
     above = jnp.min(jnp.where((sizes >= level) & (index > below), index, len(ts)))
     fraction = (level - sizes[below]) / (sizes[above] - sizes[below])
-    time = jnp.where(below < 0, ts[above], ts[below] + fraction * (ts[above] - ts[below]))
+    unseen = jnp.where(ts[above] == 0, 0, jnp.nan)
+    time = jnp.where(below < 0, unseen, ts[below] + fraction * (ts[above] - ts[below]))
     return jnp.where(level == 0, 0, jnp.where(above < len(ts), time, jnp.inf))

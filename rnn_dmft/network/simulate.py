@@ -23,15 +23,16 @@ from ..checks import (
     valid_times,
 )
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import altered, concrete
+from ..numerics.arrays import altered
 from ..progress import progress_bar
 from ..status import Status
 from ..theory.driver import compiled
 from ..theory.orbit import find_orbit
 from ..theory.threshold import threshold
-from .ensemble import Ensemble, Observation, Progress, Stepping, Trial, advance
+from .ensemble import Ensemble, Observation, Progress, Trial, advance
 from .reservoir import Reservoir
 from .runs import Runs
+from .stepping import controller
 
 WARM_UP_SEGMENTS, SEGMENTS = 4, 8  # the host regains control between them, to show progress
 
@@ -88,9 +89,7 @@ def simulate(
     )
     current = _first_trials(ensemble, variance, state_key, bool(lyapunov))
     absolute = relative * jnp.sqrt(jnp.clip(variance, 1e-20, 1))
-    never = jnp.array([jnp.inf])
-    stops, jumps = _pulse_times(model, ts[-1]), jnp.sort(model.breaks())
-    stepping = Stepping(relative, absolute, jnp.append(stops, never), jnp.append(jumps, never))
+    stepping = controller(model, relative, absolute)
 
     # Evenly spaced times join the user's, so that no segment is very long.
     per_segment = math.ceil(len(ts) / SEGMENTS) + 1
@@ -106,7 +105,7 @@ def simulate(
 
     bar = progress_bar(SEGMENTS + steady * WARM_UP_SEGMENTS, "simulate", progress)
     with bar:
-        carry = Progress(current, jnp.where(valid, -duration, 0), model.time_constant, valid)
+        carry = Progress(current, jnp.where(valid, -duration, 0), stepping.dtmax / 2, valid)
         initial_lyapunov = None
         if steady:
             carry, seen = _scan(segment, carry, (earlier, jnp.zeros(len(earlier), bool)), bar)
@@ -191,24 +190,3 @@ def _first_trials(ensemble: Ensemble, variance: Array, key: Array, tangent: bool
 @jax.jit
 def _speed(ensemble: Ensemble, trials: Trial) -> Array:
     return jnp.mean(ensemble(0.0, trials, jnp.array(False)).state.x ** 2, axis=-1)
-
-
-def _pulse_times(model: Model, end: Array) -> Array:
-    """Times at which steps must end so that none passes over a pulse of an arbitrary function."""
-    signal = model.signal
-    if not signal.probes:
-        return jnp.zeros(0)
-    with jax.ensure_compile_time_eval():
-        spacing = concrete(signal.longest_step(model.time_constant) / signal.probes)
-        duration = concrete(end)
-        grid = (
-            None
-            if spacing is None or duration is None
-            else spacing * np.arange(int(duration / spacing) + 8)
-        )
-        values = None if grid is None else concrete(signal.at(grid))
-    if grid is None or values is None:
-        return end * np.linspace(0, 1, 4096)  # nothing is known of it yet, so all steps are short
-    # A function that a whole step resolves has tiny fourth differences on so fine a grid.
-    rough = np.abs(np.diff(values, 4, axis=0)).max(axis=1) > 1e-4 * np.nanmax(np.abs(values))
-    return jnp.asarray(grid[2:-2][rough])

@@ -29,7 +29,7 @@ class Summary(NamedTuple):
         exact: a digest that is equal only if one compilation can serve both programs.
         portable: a digest that is the same in any process on any machine. It leaves out the
             identity of callbacks, and the package's own tables, whose last bits vary.
-        shape: like `portable`, but without any table. It stands for the package's own programs.
+        shape: like `portable`, but without its own tables. It stands for the package's programs.
         primitives: the names of the operations used.
         equations: how many operations there are.
         largest: the bytes in the largest array.
@@ -47,7 +47,7 @@ class Program:
     """A traced function, without the arrays that it closes over."""
 
     def __init__(self, jaxpr: Any, layout: Any) -> None:
-        self.jaxpr, self.layout, self.summary = jaxpr, layout, summarise(jaxpr)
+        self.jaxpr, self.layout, self.summary = jaxpr, layout, _summary(jaxpr, ())
         self._key = self.summary.exact, jax.tree.structure(layout)
 
     def __hash__(self) -> int:
@@ -87,24 +87,28 @@ _SUMMARIES: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 def summarise(item: Any) -> Summary:
-    """The summary of a jaxpr, closed or not. Those of jitted functions are worked out once."""
+    """The summary of a jaxpr and its constants. Those of jitted functions are worked out once."""
     if item not in _SUMMARIES:
-        jaxpr, nested = getattr(item, "jaxpr", item), []
-        exact, portable, shape = map(_digest, zip(*_words(item, jaxpr, nested), strict=True))
-        results = [var.aval for equation in jaxpr.eqns for var in equation.outvars]
-        sizes = [aval.size * aval.dtype.itemsize for aval in results if hasattr(aval, "dtype")]
-        _SUMMARIES[item] = Summary(
-            exact,
-            portable,
-            shape,
-            frozenset(e.primitive.name for e in jaxpr.eqns).union(*(n.primitives for n in nested)),
-            len(jaxpr.eqns) + sum(inner.equations for inner in nested),
-            max([0, *sizes, *(inner.largest for inner in nested)]),
-        )
+        _SUMMARIES[item] = _summary(getattr(item, "jaxpr", item), getattr(item, "consts", ()))
     return _SUMMARIES[item]
 
 
-def _words(item: Any, jaxpr: Any, nested: list[Summary]) -> Iterator[tuple[str, ...]]:
+def _summary(jaxpr: Any, constants: Any) -> Summary:
+    nested: list[Summary] = []
+    exact, portable, shape = map(_digest, zip(*_words(jaxpr, constants, nested), strict=True))
+    results = [var.aval for equation in jaxpr.eqns for var in equation.outvars]
+    sizes = [aval.size * aval.dtype.itemsize for aval in results if hasattr(aval, "dtype")]
+    return Summary(
+        exact,
+        portable,
+        shape,
+        frozenset(e.primitive.name for e in jaxpr.eqns).union(*(n.primitives for n in nested)),
+        len(jaxpr.eqns) + sum(inner.equations for inner in nested),
+        max([0, *sizes, *(inner.largest for inner in nested)]),
+    )
+
+
+def _words(jaxpr: Any, constants: Any, nested: list[Summary]) -> Iterator[tuple[str, ...]]:
     """A jaxpr as text, word by word, for each of the three digests."""
     numbers: dict[Any, int] = {}
 
@@ -118,8 +122,11 @@ def _words(item: Any, jaxpr: Any, nested: list[Summary]) -> Iterator[tuple[str, 
     def setting(name: str, value: Any) -> Iterator[tuple[str, ...]]:
         if hasattr(value, "eqns"):
             nested.append(inner := summarise(value))
-            ours = name == "jit jaxpr" and PACKAGE in str(value.jaxpr.debug_info.func_src_info)
-            yield inner.exact, inner.shape if ours else inner.portable, inner.shape
+            if name != "jit jaxpr":
+                yield inner.exact, inner.portable, inner.shape
+            else:  # a user's jitted function keeps its tables, even inside one of the package's
+                ours = PACKAGE in str(value.jaxpr.debug_info.func_src_info)
+                yield inner.exact, *[inner.shape if ours else inner.portable] * 2
         elif isinstance(value, tuple | list):
             yield from (word for part in value for word in setting(name, part))
         else:
@@ -127,7 +134,7 @@ def _words(item: Any, jaxpr: Any, nested: list[Summary]) -> Iterator[tuple[str, 
             yield f"{text}{id(value)}" if name.endswith(" callback") else text, text, text
 
     yield ("jaxpr",) * 3
-    yield from map(_value, getattr(item, "consts", ()) if item is not jaxpr else ())
+    yield from map(_value, constants)
     yield from variables([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         yield (equation.primitive.name,) * 3

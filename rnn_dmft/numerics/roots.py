@@ -98,7 +98,9 @@ class LinearSolver(NamedTuple):
     noise: Array
     active: Array
 
-    def solve(self, linear: Callable[[Array], Array], right: Array, transposed: bool) -> Array:
+    def solve(
+        self, linear: Callable[[Array], Array], right: Array, transposed: bool = False
+    ) -> Array:
         def improve(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
             solution, left_over = state
             if transposed:  # `linear_transpose` fails on a scan in jax 0.7
@@ -131,5 +133,5 @@ def _implicit_jvp(residual: Callable, primals: tuple, tangents: tuple) -> tuple[
     point = implicit_solution(residual, *primals)
     right = jax.jvp(lambda problem: -residual(problem, point), (problem,), tangents[:1])[1]
     linear = jax.linearize(partial(residual, problem), point)[1]
-    solves = (partial(solver.solve, transposed=transposed) for transposed in (False, True))
-    return point, lax.custom_linear_solve(linear, right, *solves)
+    transposed = partial(solver.solve, transposed=True)
+    return point, lax.custom_linear_solve(linear, right, solver.solve, transposed)

@@ -23,7 +23,9 @@ def sweep(data: xarray.Dataset, name: str | None = None, ax: Axes | None = None)
     values = data[name].squeeze() if data[name].size > 1 else data[name]
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} has the axes {values.dims}; keep one or two with data.sel")
-    values = values.sortby([axis for axis in values.dims if axis in values.coords])
+    labelled = [axis for axis in values.dims if axis in values.coords]
+    values = values.isel({axis: np.isfinite(values[axis].values) for axis in labelled})
+    values = values.sortby(labelled)
     ax, (across, *upward) = style.axes(ax), values.dims
     never, failed = np.isinf(values.values), np.isnan(values.values)
     ax.set(xlabel=style.label(across), xscale=_scale(values[across].values))

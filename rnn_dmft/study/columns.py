@@ -6,9 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..model.model import Model
+from ..numerics.arrays import concrete
 from ..results import Columns, Result
 from ..status import Status
 from ..theory.times import critical_time, transition
@@ -46,14 +48,24 @@ def evaluate(function: Callable[[Model], Any], model: Model) -> Row:
             status = Status(
                 jnp.where(status.ok, jnp.maximum(status.code, own.code.max()), status.code)
             )
+        new: Columns = {}
         if isinstance(leaf, Result):
-            prefix = f"{name}_" if name else ""
-            columns |= {prefix + part: column for part, column in leaf.columns().items()}
-            ts = getattr(leaf, "ts", ts)
+            prefix, own_ts = f"{name}_" if name else "", getattr(leaf, "ts", None)
+            ts = own_ts if ts is None else ts
+            new = {prefix + part: column for part, column in leaf.columns().items()}
+            if own_ts is not None and not _same(own_ts, ts):  # it needs time axes of its own
+                new[f"{prefix}ts"] = ("time",), own_ts
+                new = {
+                    key: (tuple(prefix * axis.endswith("time") + axis for axis in axes), values)
+                    for key, (axes, values) in new.items()
+                }
         elif not isinstance(leaf, Status):
             if not name[:1].isalpha():
                 name = "_".join(filter(None, [function_name(function), name]))
-            columns[name] = tuple(f"{name}_axis_{n}" for n in range(jnp.ndim(leaf))), leaf
+            new[name] = tuple(f"{name}_axis_{n}" for n in range(jnp.ndim(leaf))), leaf
+        if twice := new.keys() & columns.keys():
+            raise ValueError(f"two results of the function are both named {min(twice)}; rename one")
+        columns |= new
     if not columns:
         raise TypeError(f"function must return arrays, a dict of them or a result, got {result!r}")
 
@@ -65,3 +77,8 @@ def evaluate(function: Callable[[Model], Any], model: Model) -> Row:
     }
     status = Status(jnp.where(status.ok & missing, Status.first(not_finite=True).code, status.code))
     return Row(blank, tuple((name, column[0]) for name, column in columns.items()), ts, status)
+
+
+def _same(first: Any, second: Any) -> bool:
+    known = concrete(first), concrete(second)
+    return first is second or (known[0] is not None and np.array_equal(*known))  # pyright: ignore

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import optimistix
 from jax import Array
 from jax.typing import ArrayLike
@@ -92,7 +93,7 @@ def _find(function: Varied, model: Model, name: str, solver: GuardedNewton, limi
     def evaluate(parameter: Array, function: Varied) -> Array:
         return function({name: parameter})
 
-    start = model.parameters()[name]
+    start = jnp.clip(model.parameters()[name], solver.low, solver.high)
     fixed_solver, fixed_start, fixed = jax.lax.stop_gradient((solver, start, function))
     solution = optimistix.root_find(
         evaluate, fixed_solver, fixed_start, fixed, max_steps=limit, throw=False

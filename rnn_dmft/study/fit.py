@@ -13,7 +13,7 @@ from jax import Array
 
 from ..checks import POSITIVE, as_count, as_scalar
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import concrete, select
+from ..numerics.arrays import concrete, epsilon, select
 from ..progress import progress_bar
 from ..results import Result
 from ..status import Status
@@ -87,7 +87,8 @@ def fit(
         bounds: (low, high) for any of the names, with None for no limit.
         steps: the most steps to take. Reaching it gives a warning and a result that is not `ok`.
         tolerance, patience: stop when, over `patience` steps, the loss or all the parameters
-            change by less than this, relatively. By default 1e-5, or 1e-4 in float32.
+            change by less than this, relatively, and by under 0.1% of their whole change. By
+            default 1e-5, or 1e-4 in float32.
         progress: show a bar. By default one appears on a terminal or in a notebook.
     """
     model = in_working_precision(as_model(model))
@@ -102,10 +103,11 @@ def fit(
 
     state, path, losses = optimizer.init(point), [], []
     with progress_bar(steps, "fit", progress) as bar:
-        retreats, stride, settled = 0, 1.0, False
+        retreats, stride, settled, flat = 0, 1.0, False, True
         while not settled and len(losses) < steps and retreats <= MOST_RETREATS:
-            value, finite, following, new_state = _step(varied, optimizer, charts, point, state)
-            if finite:
+            value, slope, following, new_state = _step(varied, optimizer, charts, point, state)
+            if np.isfinite([value, slope]).all():
+                flat = flat and slope == 0 and value != 0
                 path.append(jax.device_get(point))
                 losses.append(float(value))
                 point, state, retreats = _towards(point, following, stride), new_state, 0
@@ -121,7 +123,7 @@ def fit(
                     "finite; call it on the model to see why, or start elsewhere"
                 )
 
-    status = Status.first(not_finite=retreats > 0, too_many_iterations=not settled)
+    status = Status.first(not_finite=retreats > 0, flat=flat, too_many_iterations=not settled)
     if not status.ok:
         warnings.warn(f"fit gives its best model so far; {status.message}", stacklevel=2)
     history = {
@@ -160,7 +162,7 @@ def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> di
 def _step(
     loss: Varied, optimizer: Any, charts: dict[str, Chart], point: Values, state: Any
 ) -> tuple[Array, Array, Values, Any]:
-    """The loss at `point`, whether it and its gradient are finite, and the next point and state."""
+    """The loss at `point`, the length of its gradient, and the next point and state."""
 
     def confined(point: Values) -> Values:
         return {name: charts[name].confine(x) for name, x in point.items()}
@@ -170,7 +172,8 @@ def _step(
         return loss({name: charts[name].value(x) for name, x in point.items()})
 
     value, gradient = jax.value_and_grad(objective)(point)
-    finite = jnp.isfinite(value) & jnp.isfinite(optax.tree.norm(gradient))
+    slope = optax.tree.norm(gradient)
+    finite = jnp.isfinite(value) & jnp.isfinite(slope)
     # A coordinate that is pressed against its bound has nothing to teach the optimizer.
     nudged = confined(
         {name: x - 1e-3 * (1 + abs(x)) * jnp.sign(gradient[name]) for name, x in point.items()}
@@ -186,7 +189,7 @@ def _step(
         grad=gradient,
         value_fn=lambda x: objective(confined(x)),
     )
-    return value, finite, confined(optax.apply_updates(point, updates)), state  # pyright: ignore
+    return value, slope, confined(optax.apply_updates(point, updates)), state  # pyright: ignore
 
 
 def _settled(
@@ -195,9 +198,13 @@ def _settled(
     if len(path) <= patience:
         return False
 
-    def still(name: str) -> bool:
-        recent = np.stack([point[name] for point in path[-patience - 1 :]])
-        unit = 1 if charts[name].logarithmic else np.abs([path[0][name], recent[-1]]).max()
-        return np.ptp(recent, axis=0).max() <= tolerance * unit
+    def still(series: np.ndarray, unit: float) -> bool:
+        # Against the whole change too, or tiny steps and a large offset would pass for arrival.
+        recent, whole = (np.ptp(part, axis=0).max() for part in (series[-patience - 1 :], series))
+        return recent <= min(tolerance * unit, max(1e-3 * whole, 100 * epsilon() * unit))
 
-    return np.ptp(losses[-patience - 1 :]) <= tolerance * abs(losses[-1]) or all(map(still, charts))
+    def arrived(name: str) -> bool:
+        series = np.stack([point[name] for point in path])
+        return still(series, 1 if charts[name].logarithmic else np.abs(series[[0, -1]]).max())
+
+    return still(np.array(losses), abs(losses[-1])) or all(map(arrived, charts))

@@ -31,6 +31,7 @@ class Search(NamedTuple):
         walls: the nearest places on either side of `best` that were no better.
         moves: the lengths of the last two moves within the bracket.
         unit: the size of the function, against which a misfit counts as small.
+        failed_at_start: whether the function was NaN there, which then is the news to give.
     """
 
     trial: Array
@@ -44,11 +45,12 @@ class Search(NamedTuple):
     solves: Array
     converged: Array
     exhausted: Array
+    failed_at_start: Array
 
     def verdict(self) -> Status:
         failed, bracketed = ~self.converged, ~jnp.isnan(self.other.x)
         return Status.first(
-            not_finite=failed & jnp.isnan(self.best.misfit),
+            not_finite=failed & ~bracketed & self.failed_at_start,
             no_solution=failed & ~bracketed,
             jump=failed & self.exhausted,
             not_converged=failed,
@@ -56,7 +58,7 @@ class Search(NamedTuple):
 
 
 class GuardedNewton(optimistix.AbstractRootFinder):
-    """Solves f(x) = value for x from `low` to `high`.
+    """Solves f(x) = value for x from `low` to `high`, from a start between them.
 
     Newton's method in log f against log x is exact for a power law. Where it has no slope to
     follow, or stalls, the search probes outwards from the start. Once the misfit has changed
@@ -71,17 +73,19 @@ class GuardedNewton(optimistix.AbstractRootFinder):
     norm: ClassVar[Any] = staticmethod(jnp.abs)
 
     def init(self, fn: Any, y: Array, *_: Any) -> Search:  # pyright: ignore
-        start, nowhere = jnp.clip(y, self.low, self.high), Point(*jnp.full(3, jnp.nan))
+        nowhere = Point(*jnp.full(3, jnp.nan))
         walls, moves = jnp.array([-jnp.inf, jnp.inf]), jnp.full(2, jnp.inf)
         zero, false = jnp.array(0), jnp.array(False)
         unit = jnp.abs(self.value)
-        return Search(start, start, nowhere, nowhere, walls, moves, unit, zero, zero, false, false)
+        return Search(y, y, nowhere, nowhere, walls, moves, unit, zero, zero, false, false, false)
 
     def step(self, fn: Any, y: Array, args: Any, _: Any, state: Search, __: Any) -> Any:  # pyright: ignore
         f, slope, aux = jax.jvp(lambda x: fn(x, args), (y,), (jnp.ones_like(y),), has_aux=True)
         new = Point(y, f - self.value, self._newton(y, f, slope))
         unit = jnp.where((state.unit == 0) & jnp.isfinite(f), jnp.abs(f), state.unit)
-        state = _absorb(state._replace(unit=unit, solves=state.solves + 1), new)
+        failed = jnp.where(state.solves == 0, jnp.isnan(f), state.failed_at_start)
+        state = state._replace(unit=unit, solves=state.solves + 1, failed_at_start=failed)
+        state = _absorb(state, new)
         state = select(jnp.isnan(state.other.x), self._explore(state), self._narrow(state, new))
 
         size = jnp.maximum(jnp.abs(y), 1e-3 * jnp.abs(state.start))

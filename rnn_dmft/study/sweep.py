@@ -16,6 +16,7 @@ import xarray
 from ..checks import as_count
 from ..model.model import Model, as_model, in_working_precision
 from ..numerics.arrays import working_dtype
+from ..numerics.programs import Captured
 from ..progress import progress_bar
 from ..results import model_attributes
 from ..theory.driver import default_tolerance
@@ -144,7 +145,10 @@ def _open(folder: str | os.PathLike, name: str, table: Table, at_point: Varied) 
     }
     libraries = "rnn-dmft", "jax", "equinox", "diffrax", "optimistix"
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in libraries)
-    return Store(folder, identity, at_point.captured.fingerprint(), versions)
+    # Inside the solver, a table that a user's class reads would pass for one of the package's.
+    curves = Captured(lambda x: (model.signal(x), model.activation(x)), jnp.zeros(()))
+    program = at_point.captured.fingerprint() + curves.fingerprint()[:16]
+    return Store(folder, identity, program, versions)
 
 
 def _read(store: Store, table: Table) -> None:

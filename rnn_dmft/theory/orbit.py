@@ -24,7 +24,7 @@ from ..numerics.collocation import gauss_legendre, interpolation_matrix, legendr
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .driver import default_tolerance
-from .threshold import Threshold, fixed_point_variance, is_chaotic, moments
+from .threshold import Threshold, fixed_point_variance, is_chaotic, is_rough, moments
 
 
 class Tables(NamedTuple):
@@ -125,8 +125,9 @@ def find_orbit(model: Model, edge: Threshold, field: Array) -> Orbit:
     gap = jnp.where(chaotic, depth * curvature, jnp.maximum(1 - stability, epsilon() ** 2))
     third = jnp.where(chaotic, third / curvature, 3)  # a cubic stands in at a fixed point
     unresolved = _kernel_error(model, lax.stop_gradient(variance)) > 10 * default_tolerance()
+    rough = is_rough(model.activation, variance)
     status = Status.first(
-        activation_unresolved=jnp.where(chaotic, unresolved, ~exists),
+        activation_unresolved=jnp.where(chaotic, unresolved, ~exists | rough),
         not_converged=chaotic & ~(converged & jnp.all(tables().difference @ third > 0)),
     )
     decay_time = model.time_constant * lax.rsqrt(gap)

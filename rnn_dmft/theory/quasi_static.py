@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from ..checks import as_times, require_memory, valid_times
 from ..model.model import Model, as_model
-from ..numerics.arrays import norm, select
+from ..numerics.arrays import altered, norm, select
 from ..results import Columns, Result, curves, scalars, to_dataset
 from ..status import Status
 from .climb import (
@@ -77,7 +77,8 @@ def quasi_static(
         require_memory(
             f"two_time=True at {len(ts)} times", 30 * len(ts) ** 2, "ask for fewer times"
         )
-    return attempt(lambda model: _quasi_static(model, ts, bool(two_time)), model, throw)
+    result = attempt(lambda model: _quasi_static(model, ts, bool(two_time)), model, throw)
+    return altered(result, ts=ts)  # known times stay known under jit
 
 
 def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:

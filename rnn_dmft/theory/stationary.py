@@ -56,7 +56,7 @@ class Stationary(Result):
 
     def autocovariance(self, lags: ArrayLike) -> Array:
         """Δ(τ) = E x(t) x(t + τ)."""
-        return _autocovariance(self, as_array("lags", lags, NUMBER, None))
+        return _autocovariance(self._single(), as_array("lags", lags, NUMBER, None))
 
     def autocorrelation(self, lags: ArrayLike) -> Array:
         """C(τ) = E φ(x(t)) φ(x(t + τ))."""
@@ -64,7 +64,12 @@ class Stationary(Result):
 
     def potential(self, covariances: ArrayLike) -> Array:
         """V(Δ) - V(0), where Δ'' = -V'(Δ). It is NaN where |Δ| exceeds the variance."""
-        return _potential(self, as_array("covariances", covariances, FINITE, None))
+        return _potential(self._single(), as_array("covariances", covariances, FINITE, None))
+
+    def _single(self) -> "Stationary":
+        if shape := self.variance.shape:
+            raise ValueError(f"this is a batch of states, of shape {shape}; use jax.vmap on it")
+        return self
 
     def columns(self) -> Columns:
         return scalars(self, "variance", "plateau", "stability", "lyapunov", "decay_time", "well")

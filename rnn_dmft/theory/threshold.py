@@ -81,18 +81,21 @@ def threshold(model: Model) -> Threshold:
         jnp.where(exists, grid[last + 1], 0),
     )
     found = moments(activation, variance)
-    status = Status.first(
-        invalid=~model.valid(),
-        activation_unresolved=exists & ((excess[-1] > 0) | _rough(activation, variance, found)),
-    )
+    unresolved = (excess[-1] > 0) | is_rough(activation, jnp.where(exists, variance, 1))
+    status = Status.first(invalid=~model.valid(), activation_unresolved=unresolved)
     field = jnp.where(exists, gain**2 * found.surplus, 0)
     return Threshold(variance, field, jnp.max(excess), grid[jnp.argmax(excess)], status)
 
 
-def _rough(activation: Activation, variance: Array, found: Moments) -> Array:
-    """Whether a finer quadrature disagrees."""
-    finer = moments(activation, jax.lax.stop_gradient(variance), 401).square_slope
-    return ~(jnp.abs(finer - found.square_slope) <= 0.05 * default_tolerance() * finer)
+def is_rough(activation: Activation, variance: Array) -> Array:
+    """Whether a finer quadrature disagrees, or a jump breaks E xφ = u E φ'."""
+    activation, variance = jax.lax.stop_gradient((activation, variance))
+    found, finer = moments(activation, variance), moments(activation, variance, 401).square_slope
+    agrees = jnp.abs(finer - found.square_slope) <= 0.05 * default_tolerance() * finer
+    points, weights = gaussian_rule(variance)
+    deviation = jnp.sqrt(weights @ points**2)
+    hidden = (weights * points / deviation) @ activation(points) - deviation * found.mean_slope
+    return ~(agrees & (jnp.abs(hidden) <= default_tolerance() * jnp.sqrt(found.square)))
 
 
 def fixed_point_variance(model: Model, field: Array) -> tuple[Array, Array]:
@@ -131,6 +134,16 @@ def critical_field(model: Model, edge: Threshold) -> Array:
     return jnp.where(chaotic, jnp.sqrt(jnp.where(chaotic, edge.field, 1)), 0)
 
 
+def critical_status(model: Model, edge: Threshold) -> Status:
+    """The verdict on `critical_field`, whose 0 is no answer if another start would be chaotic."""
+    model, edge = jax.lax.stop_gradient((model, edge))
+    variances = edge.variance * np.geomspace(1e-3, 1, 64)
+    grows = model.gain**2 * model.activation.mean_square(variances) > variances
+    second = jnp.any(grows & (variances > fixed_point_variance(model, jnp.zeros(()))[0]))
+    bistable = second & (edge.field > 0) & ~is_chaotic(model, edge, jnp.zeros(()))
+    return edge.status.then(Status.first(bistable=bistable))
+
+
 def ratio(field: Array, divisor: Array) -> Array:
     """field / |divisor|, where 0 / 0 is 0 and no derivative is NaN."""
     divisor = jnp.abs(divisor)
@@ -142,7 +155,8 @@ def ratio(field: Array, divisor: Array) -> Array:
 def _critical_ratio(model: Model, divisor: Array) -> Level:
     edge = threshold(model)
     value = ratio(critical_field(model, edge), norm(jnp.atleast_1d(divisor)))
-    return Level(masked(edge.status, value, model), edge.status)
+    status = critical_status(model, edge)
+    return Level(masked(status, value, model), status)
 
 
 def critical_feedback(model: Model, throw: bool = True) -> Array:
@@ -190,6 +204,6 @@ def _critical_gain(model: Model, target: Array) -> Level:
     found = moments(activation, variance)
     status = Status.first(
         invalid=~model.valid(),
-        activation_unresolved=below[-1] | _rough(activation, variance, found),
+        activation_unresolved=below[-1] | is_rough(activation, variance),
     )
     return Level(masked(status, jax.lax.rsqrt(found.square_slope), model), status)

@@ -16,7 +16,7 @@ from ..results import Columns, Result
 from ..status import Status
 from .climb import check_covered, slow_critical_time
 from .driver import attempt, compiled, masked, precise
-from .threshold import Threshold, critical_field, ratio, threshold
+from .threshold import Threshold, critical_field, critical_status, ratio, threshold
 from .two_time.capacity import with_enough_history
 from .two_time.crossing import Found, Goal, search
 from .two_time.solver import State, TwoTimeSolver
@@ -169,6 +169,7 @@ def _is_idle(model: Model, variance: Array) -> Array:
 def _transition(solver: TwoTimeSolver, state: State, deadline: Array) -> Transition:
     model, variance = solver.model, state.history.variance[-1, -1]
     edge = threshold(model)
+    edge = edge._replace(status=critical_status(model, edge))
     feedback, at_once, never = _obvious(model, edge, variance)
     goal, heads_for_target = _goal(model, edge, feedback, deadline)
     never |= heads_for_target & (norm(model.constant_target("t_c")) <= feedback)
@@ -186,6 +187,7 @@ def _transition(solver: TwoTimeSolver, state: State, deadline: Array) -> Transit
 def _slow_transition(model: Model, deadline: Array) -> Transition:
     model = precise(model)
     edge = threshold(model)
+    edge = edge._replace(status=critical_status(model, edge))
     start = edge.variance if model.initial_variance is None else model.initial_variance
     feedback, at_once, never = _obvious(model, edge, start)
     never |= norm(model.constant_target("t_c")) <= feedback

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...numerics.arrays import norm, select
+from ...model.targets.base import Target
+from ...numerics.arrays import is_double, norm, select, tiny
 from ...numerics.collocation import interpolation_matrix, lagrange, radau
 from ...numerics.loops import march
 from ...numerics.roots import bracketed_root
@@ -60,7 +62,9 @@ def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasti
 
     def step(problem: Any, watch: Watch) -> tuple[Watch, None]:
         solver, goal = problem
-        state, piece = solver.step(watch.state, jnp.where(watch.decided, 0, goal.horizon))
+        until = jnp.where(watch.decided, 0, goal.horizon)
+        output = norm(watch.state.history.output[:, -1, -1])
+        state, piece = solver.step(watch.state, until, _tightening(solver, goal, output))
         crossing = select(
             piece.accepted, _update(watch.crossing, piece, goal, lasting), watch.crossing
         )
@@ -85,8 +89,26 @@ def search(solver: TwoTimeSolver, state: State, goal: Goal, needed: Array, lasti
 
     position = bracketed_root(shortfall, crossing.low, crossing.low + 1 / CELLS)
     time = crossing.start + (crossing.end - crossing.start) * position
-    status = select(needed, solver.verdict(state, decided), Status.first())
-    return Found(jnp.where(crossing.found & (time <= goal.deadline), time, jnp.inf), status)
+    rise = jax.grad(shortfall)(position) * time / (crossing.end - crossing.start)  # t d|ŷ|/dt
+    flat = rise < (3 if is_double() else 10) * solver.tolerance * level
+    # An output that only approaches its target can pass it by its own error.
+    found = crossing.found & (time <= goal.deadline) & ~(flat & (level >= _target_size(solver)))
+    status = solver.verdict(state, decided).then(Status.first(ill_conditioned=found & flat))
+    return Found(jnp.where(found, time, jnp.inf), select(needed, status, Status.first()))
+
+
+def _target_size(solver: TwoTimeSolver) -> Array:
+    """|ŷ*|, which the output creeps up to; `inf` for a moving target."""
+    target = solver.model.target
+    return jnp.array(jnp.inf) if isinstance(target, Target) else norm(jnp.atleast_1d(target))
+
+
+def _tightening(solver: TwoTimeSolver, goal: Goal, output: Array) -> Array:
+    """Close to the target, a time is only as accurate as the distance that remains."""
+    target = lax.stop_gradient(_target_size(solver)) + tiny()
+    distance = jnp.maximum(jnp.abs(1 - output / target), jnp.abs(1 - goal.level / target))
+    finest = jnp.minimum((1e-11 if is_double() else 1e-5) / solver.tolerance, 1)
+    return lax.stop_gradient(jnp.clip(30 * distance, finest, 1))
 
 
 def _update(crossing: Crossing, piece: Piece, goal: Goal, lasting: bool) -> Crossing:

@@ -154,13 +154,19 @@ class TwoTimeSolver(eqx.Module):
 
     @jax.jit
     @full_precision
-    def step(self, state: State, until: Array | float = np.inf) -> tuple[State, Piece]:
-        """Try one block, which ends by `until`. A failed or finished state stays as it is."""
+    def step(
+        self, state: State, until: Array | float = np.inf, tightening: Array | float = 1.0
+    ) -> tuple[State, Piece]:
+        """Try one block, which ends by `until`. A failed or finished state stays as it is.
+
+        `tightening` is a factor on the tolerance of this block's length and iteration.
+        """
+        tolerance = lax.stop_gradient(tightening * self.tolerance)
         model, past = in_working_precision(self.model), state.history
         active = state.status.ok & (state.time < until)
         end = control.block_end(model, state.time, state.length, jnp.where(active, until, jnp.inf))
         block = Block(model, past, end)
-        point, converged, iterations = self._fixed_point(block, state, active)
+        point, converged, iterations = self._fixed_point(block, state, active, tolerance)
 
         longer = block.extend(*point)
         covariance, output = point.covariance, longer.output[:, -1].T
@@ -170,7 +176,7 @@ class TwoTimeSolver(eqx.Module):
         peaks = jnp.maximum(state.peaks, jnp.array([variance[-1], largest(output)]))
         units = control.units(model, rows[-1], peaks)
         seen = lax.stop_gradient((block, rows, variance, outputs))
-        error = control.block_error(*seen, units, self.two_time) / self.tolerance
+        error = control.block_error(*seen, units, self.two_time) / tolerance
         accepted = converged & (error <= 1)
 
         monitored = control.monitored(longer.fields, point.correlation[-1], units, self.two_time)
@@ -201,11 +207,10 @@ class TwoTimeSolver(eqx.Module):
         return status.then(state.status).then(Status.first(too_many_steps=~finished))
 
     def _fixed_point(
-        self, block: Block, state: State, active: Array
+        self, block: Block, state: State, active: Array, tolerance: Array
     ) -> tuple[FixedPoint, Array, Array]:
         """Iterate Δ → C → ŷ → Δ. Also returns whether that converged, and in how many steps."""
         fixed, pattern = lax.stop_gradient((block, state.pattern))
-        tolerance = lax.stop_gradient(jnp.asarray(self.tolerance))
         past, widths = fixed.history, fixed.widths
         constant = jnp.concatenate([past.row[:-1], _near_start(past)])
         pattern = pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
