@@ -105,7 +105,9 @@ def simulate(
 
     bar = progress_bar(SEGMENTS + steady * WARM_UP_SEGMENTS, "simulate", progress)
     with bar:
-        carry = Progress(current, jnp.where(valid, -duration, 0), stepping.dtmax / 2, valid)
+        carry = Progress(
+            current, jnp.where(valid, -duration, 0), jnp.asarray(stepping.dtmax) / 2, valid
+        )
         initial_lyapunov = None
         if steady:
             carry, seen = _scan(segment, carry, (earlier, jnp.zeros(len(earlier), bool)), bar)

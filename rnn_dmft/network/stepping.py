@@ -37,7 +37,7 @@ class Watchful(diffrax.PIDController):
         result = diffrax.RESULTS.where(stuck, diffrax.RESULTS.dt_min_reached, result)
         return kept, start, jnp.minimum(end, self.next_pulse(start)), jumped, state, result
 
-    def next_pulse(self, time: Array) -> Array:
+    def next_pulse(self, time: Any) -> Array:
         """The next place, within a step of `time`, at which an arbitrary function is rough."""
         signal, time = self.model.signal, jax.lax.stop_gradient(time)
         if not signal.probes:

@@ -120,7 +120,7 @@ def _nodes(edges: Array) -> Array:
 
 def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
     """Solve for μ up to the field `goal`. Without `beyond`, stop at b_c."""
-    critical, rule = critical_field(model, edge), radau(NODES)
+    critical, rule = critical_field(model, edge).value, radau(NODES)
     top = _coordinate(critical, goal)
     turn = jnp.minimum(top, 0)
 

@@ -112,14 +112,14 @@ class Orbit(eqx.Module):
 def find_orbit(model: Model, edge: Threshold, field: Array) -> Orbit:
     """The stationary state under a static field of variance `field` = σ²|ŷ|²."""
     theta, weights = tables().theta, tables().weights
-    chaotic = is_chaotic(model, edge, field)
+    frozen, exists = fixed_point_variance(model, field)
+    chaotic = is_chaotic(model, edge, field, frozen)
     # Gating what enters the chaotic branch keeps its NaNs out of a fixed point's gradients.
     gated = select(chaotic, (model, field), lax.stop_gradient((model, field)))
     (variance, plateau, third), converged = _chaotic_state(*gated, lax.stop_gradient(edge), chaotic)
     depth = jnp.maximum(variance - plateau, epsilon() * variance)
     curvature = weights @ ((1 - theta) ** 2 * third)  # -V''(Δ∞) / depth
 
-    frozen, exists = fixed_point_variance(model, field)
     variance, plateau = jnp.where(chaotic, variance, frozen), jnp.where(chaotic, plateau, frozen)
     stability = model.gain**2 * model.activation.mean_square_slope(variance)
     gap = jnp.where(chaotic, depth * curvature, jnp.maximum(1 - stability, epsilon() ** 2))

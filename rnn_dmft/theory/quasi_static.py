@@ -84,7 +84,7 @@ def quasi_static(
 def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
     model = precise(model)
     edge, target = threshold(model), model.constant_target("quasi_static")
-    chaotic = critical_field(model, edge) > 0
+    chaotic = critical_field(model, edge).value > 0
     # A vanishing feedback scale stands in for none, since the climb is measured in σŷ.
     scale = jnp.maximum(jnp.abs(model.feedback_scale), 1e-9 * jnp.sqrt(edge.variance) + 1e-30)
     idle = (model.learning_rate == 0) | (norm(target) == 0)

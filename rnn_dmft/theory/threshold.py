@@ -114,13 +114,12 @@ def fixed_point_variance(model: Model, field: Array) -> tuple[Array, Array]:
     return jnp.where(at_rest, 0, variance), at_rest | jnp.any(above)
 
 
-def is_chaotic(model: Model, edge: Threshold, field: Array) -> Array:
-    """Whether a static field of variance `field` leaves the network chaotic."""
+def is_chaotic(model: Model, edge: Threshold, field: Array, frozen: Array) -> Array:
+    """Whether a static field of variance `field` leaves chaos, given its fixed point's variance."""
     # An activation that is steepest away from 0 also has stable states below its chaotic range.
-    model, field = jax.lax.stop_gradient((model, field))
-    variance = fixed_point_variance(model, field)[0]
-    stable = model.gain**2 * model.activation.mean_square_slope(variance) <= 1
-    return (field < edge.field) & ~(stable & (variance < edge.peak))
+    model, frozen = jax.lax.stop_gradient((model, frozen))
+    stable = model.gain**2 * model.activation.mean_square_slope(frozen) <= 1
+    return (field < edge.field) & ~(stable & (frozen < edge.peak))
 
 
 class Level(NamedTuple):
@@ -128,20 +127,16 @@ class Level(NamedTuple):
     status: Status
 
 
-def critical_field(model: Model, edge: Threshold) -> Array:
-    """b_c, or 0 if the network is not chaotic without feedback."""
-    chaotic = is_chaotic(model, edge, jnp.zeros(()))
-    return jnp.where(chaotic, jnp.sqrt(jnp.where(chaotic, edge.field, 1)), 0)
-
-
-def critical_status(model: Model, edge: Threshold) -> Status:
-    """The verdict on `critical_field`, whose 0 is no answer if another start would be chaotic."""
-    model, edge = jax.lax.stop_gradient((model, edge))
-    variances = edge.variance * np.geomspace(1e-3, 1, 64)
+def critical_field(model: Model, edge: Threshold) -> Level:
+    """b_c, or 0 if the network is not chaotic without feedback, from any start."""
+    model, zero = jax.lax.stop_gradient(model), jnp.zeros(())
+    frozen = fixed_point_variance(model, zero)[0]
+    chaotic = is_chaotic(model, edge, zero, frozen)
+    variances = jax.lax.stop_gradient(edge.variance) * np.geomspace(1e-3, 1, 64)
     grows = model.gain**2 * model.activation.mean_square(variances) > variances
-    second = jnp.any(grows & (variances > fixed_point_variance(model, jnp.zeros(()))[0]))
-    bistable = second & (edge.field > 0) & ~is_chaotic(model, edge, jnp.zeros(()))
-    return edge.status.then(Status.first(bistable=bistable))
+    bistable = ~chaotic & (edge.field > 0) & jnp.any(grows & (variances > frozen))
+    value = jnp.where(chaotic, jnp.sqrt(jnp.where(chaotic, edge.field, 1)), 0)
+    return Level(value, edge.status.then(Status.first(bistable=bistable)))
 
 
 def ratio(field: Array, divisor: Array) -> Array:
@@ -153,9 +148,8 @@ def ratio(field: Array, divisor: Array) -> Array:
 
 @compiled
 def _critical_ratio(model: Model, divisor: Array) -> Level:
-    edge = threshold(model)
-    value = ratio(critical_field(model, edge), norm(jnp.atleast_1d(divisor)))
-    status = critical_status(model, edge)
+    field, status = critical_field(model, threshold(model))
+    value = ratio(field, norm(jnp.atleast_1d(divisor)))
     return Level(masked(status, value, model), status)
 
 

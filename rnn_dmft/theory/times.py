@@ -16,7 +16,7 @@ from ..results import Columns, Result
 from ..status import Status
 from .climb import check_covered, slow_critical_time
 from .driver import attempt, compiled, masked, precise
-from .threshold import Threshold, critical_field, critical_status, ratio, threshold
+from .threshold import Level, Threshold, critical_field, ratio, threshold
 from .two_time.capacity import with_enough_history
 from .two_time.crossing import Found, Goal, search
 from .two_time.solver import State, TwoTimeSolver
@@ -152,10 +152,12 @@ def _verdict(
     return Found(masked(status, time, inputs), status)
 
 
-def _obvious(model: Model, edge: Threshold, variance: Array) -> tuple[Array, Array, Array]:
+def _obvious(model: Model, edge: Threshold, variance: Array) -> tuple[Level, Array, Array]:
     """ŷ_c, whether t_c is 0, and whether nothing can ever be learned or fed back."""
-    feedback = ratio(critical_field(model, edge), model.feedback_scale)
-    return feedback, feedback == 0, (feedback == jnp.inf) | _is_idle(model, variance)
+    field, status = critical_field(model, edge)
+    feedback = ratio(field, model.feedback_scale)
+    never = (feedback == jnp.inf) | _is_idle(model, variance)
+    return Level(feedback, status), feedback == 0, never
 
 
 def _is_idle(model: Model, variance: Array) -> Array:
@@ -169,32 +171,30 @@ def _is_idle(model: Model, variance: Array) -> Array:
 def _transition(solver: TwoTimeSolver, state: State, deadline: Array) -> Transition:
     model, variance = solver.model, state.history.variance[-1, -1]
     edge = threshold(model)
-    edge = edge._replace(status=critical_status(model, edge))
-    feedback, at_once, never = _obvious(model, edge, variance)
+    (feedback, known), at_once, never = _obvious(model, edge, variance)
     goal, heads_for_target = _goal(model, edge, feedback, deadline)
     never |= heads_for_target & (norm(model.constant_target("t_c")) <= feedback)
     needed = ~at_once & ~never
     status = Status.first(
         invalid=state.status == "invalid",
         needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
-    ).then(edge.status)
+    ).then(known)
     found = search(solver, state, goal, needed & status.ok, lasting=True)
     found = _verdict((model, variance), found, deadline, at_once, never, status)
-    return Transition(masked(edge.status, feedback, model), *found)
+    return Transition(masked(known, feedback, model), *found)
 
 
 @compiled
 def _slow_transition(model: Model, deadline: Array) -> Transition:
     model = precise(model)
     edge = threshold(model)
-    edge = edge._replace(status=critical_status(model, edge))
     start = edge.variance if model.initial_variance is None else model.initial_variance
-    feedback, at_once, never = _obvious(model, edge, start)
+    (feedback, known), at_once, never = _obvious(model, edge, start)
     never |= norm(model.constant_target("t_c")) <= feedback
     time, status = slow_critical_time(model, edge, ~at_once & ~never)
     found = Found(jnp.where(time <= deadline, time, jnp.inf), status)
-    found = _verdict(model, found, deadline, at_once, never, edge.status)
-    return Transition(masked(edge.status, feedback, model), *found)
+    found = _verdict(model, found, deadline, at_once, never, known)
+    return Transition(masked(known, feedback, model), *found)
 
 
 @jax.jit

@@ -24,4 +24,6 @@ class Erf(Activation):
 
     def correlate(self, covariance: Array, left: Array, right: Array) -> Array:
         bound = 1 - epsilon()
-        return 2 / math.pi * jnp.arcsin(jnp.clip(covariance * left[0] * right[0], -bound, bound))
+        sine = jnp.clip(covariance * left[0] * right[0], -bound, bound)
+        # XLA's arctangent is twice as fast as its arcsine.
+        return 2 / math.pi * jnp.arctan(sine * jax.lax.rsqrt((1 - sine) * (1 + sine)))

@@ -161,7 +161,7 @@ class TwoTimeSolver(eqx.Module):
 
         `tightening` is a factor on the tolerance of this block's length and iteration.
         """
-        tolerance = lax.stop_gradient(tightening * self.tolerance)
+        tolerance = lax.stop_gradient(jnp.multiply(tightening, self.tolerance))
         model, past = in_working_precision(self.model), state.history
         active = state.status.ok & (state.time < until)
         end = control.block_end(model, state.time, state.length, jnp.where(active, until, jnp.inf))
