@@ -28,7 +28,7 @@ def rows(settings: Settings) -> Iterator[list[Any]]:
     model, ts = case("paper")
     gains = np.linspace(1.28, 1.32, 256)
     batched = jax.jit(jax.vmap(lambda gain: rd.solve(model.replace(gain=gain), ts).output))
-    levels = partial(rd.sweep, rd.critical_feedback, model, {"gain": np.linspace(1, 4, 10**4)})
+    line = partial(rd.sweep, model=model, grid={"gain": np.linspace(1, 4, 10**4)})
     work = {
         "solves like the paper case": (
             256,
@@ -37,7 +37,8 @@ def rows(settings: Settings) -> Iterator[list[Any]]:
         "the same by plain vmap": (64, partial(batched, gains[::4])),
         "map of t_c": (1024, time_map(32, 32)),
         "map of t_c, with a store": (1024, time_map(32, 32, True)),
-        "critical_feedback": (10**4, levels),
+        "critical_feedback": (10**4, partial(line, rd.critical_feedback)),
+        "stationary": (10**4, partial(line, rd.stationary)),
     }
     for name, (points, call) in work.items():
         seconds = best_time(call) / points

@@ -64,5 +64,5 @@ def run(settings: Settings) -> None:
         if points := [row[2:] for row in rows if row[0] == method]:
             ax.loglog(*np.transpose(points), marker=marker, color=colour, label=method)
     ax.set(xlabel="warm time, seconds", ylabel="largest error of the output")
-    style.legend(ax)
+    style.legend(ax, loc="lower right", edgecolor="0.8")
     settings.save(figure, "error-against-time.png")

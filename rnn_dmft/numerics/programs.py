@@ -31,7 +31,6 @@ class Summary(NamedTuple):
             identity of callbacks, and the package's own tables, whose last bits vary.
         shape: like `portable`, but without its own tables. It stands for the package's programs.
         primitives: the names of the operations used.
-        equations: how many operations there are.
         largest: the bytes in the largest array.
     """
 
@@ -39,7 +38,6 @@ class Summary(NamedTuple):
     portable: str
     shape: str
     primitives: frozenset[str]
-    equations: int
     largest: int
 
 
@@ -103,7 +101,6 @@ def _summary(jaxpr: Any, constants: Any) -> Summary:
         portable,
         shape,
         frozenset(e.primitive.name for e in jaxpr.eqns).union(*(n.primitives for n in nested)),
-        len(jaxpr.eqns) + sum(inner.equations for inner in nested),
         max([0, *sizes, *(inner.largest for inner in nested)]),
     )
 

@@ -38,7 +38,8 @@ class Dispatcher:
         on_cpu = devices[0].platform == "cpu"
         fitting = max(int(available_memory() / (LIVE_ARRAYS * program.largest + 1)), 1)
         if size is None:
-            tiny = program.equations < 1000 and "scan" not in program.primitives
+            # `unvmap_any` marks the adaptive loops of the solver and of diffrax.
+            tiny = program.largest < 2**18 and "unvmap_any" not in program.primitives
             lanes = (32 if tiny else 1) if on_cpu else ACCELERATOR_LANES
             size = len(devices) * min(lanes, fitting)
         lanes = -(-min(size, points) // len(devices))
