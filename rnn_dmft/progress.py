@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm  # its text bar works in notebooks too, and needs no widgets
 
 
 def progress_bar(total: int, description: str, show: bool | None, **options: Any) -> Any:

@@ -101,5 +101,5 @@ def fit_progress(result: Any, ax: Axes | None = None) -> Axes:
         losses.argmin(), losses.min(), "o", color=style.ORANGE, label=f"best: {losses.min():.4g}"
     )
     ax.set(xlabel="step", ylabel="loss", yscale=_scale(losses))
-    style.legend(ax)
+    style.legend(ax, edgecolor=style.PALE)  # unframed, its marker would pass for a point
     return ax
