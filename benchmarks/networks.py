@@ -73,7 +73,12 @@ def run(settings: Settings) -> None:
     reservoir = rd.Reservoir(model, SIZE, jax.random.key(0))
     single = partial(one_network, reservoir, reservoir.init(jax.random.key(1)))
     once(partial(single, ts / 1000))
-    others = {"separate diffrax solves": once(partial(single, ts))}
+    solving = once(partial(single, ts))
+    drawing = once(partial(rd.Reservoir, model, SIZE, jax.random.key(2)))
+    others = {
+        "separate diffrax solves": solving,
+        "the same, drawing each matrix": solving + drawing,
+    }
     if importlib.util.find_spec("reservoirpy"):
         others["ReservoirPy, step 0.1"] = once(reservoirpy_trial(model, ts[-1]))
     rows = [
