@@ -99,3 +99,13 @@ print(rd.stationary(model).lyapunov, rd.critical_feedback(model))
     np.testing.assert_allclose(
         np.array(python("-c", script).stdout.split(), float), expected, 1e-12
     )
+
+
+def test_a_batch_outside_vmap_is_refused():
+    models = jax.vmap(rd.Model)(np.array([1.3, 1.5]))
+    with pytest.raises(ValueError, match="batch.*vmap"):
+        rd.solve(models, [1.0])
+    states = jax.vmap(rd.stationary)(models)
+    for method in states.autocovariance, states.autocorrelation, states.potential:
+        with pytest.raises(ValueError, match="batch.*vmap"):
+            method([0.1])

@@ -117,7 +117,7 @@ class Runs(Result):
 
     @property
     def counts(self) -> dict[str, int]:
-        """How many trials there are, how many never crossed, and how many were not chaotic."""
+        """All trials, and those that never crossed, crossed before ts[0], or were not chaotic."""
         counts = {"trials": self.trials}
         if not isinstance(self.model.target, Target):
             times = self.critical_times

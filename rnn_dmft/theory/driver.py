@@ -20,6 +20,10 @@ def default_tolerance() -> float:
     return 1e-6 if is_double() else 1e-4
 
 
+def finest_tolerance() -> float:
+    return 1e-11 if is_double() else 1e-5
+
+
 def compiled(core: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """Jit a function whose first argument is a model."""
 

@@ -24,7 +24,7 @@ def with_enough_history(
 ) -> Result:
     """Run `core` from t = 0 with an estimated capacity, and again with more if that fails."""
 
-    def run_with(model: Model, panels: int | None) -> Any:
+    def run_with(model: Model, panels: int) -> Any:
         solver = TwoTimeSolver(model, tolerance, panels, two_time)
         # The start is all in the state. Without it, both starts share one compilation.
         started = altered(solver, model=altered(solver.model, initial_variance=None))

@@ -13,6 +13,7 @@ from ...numerics.collocation import interpolation_matrix, lagrange, radau
 from ...numerics.loops import march
 from ...numerics.roots import bracketed_root
 from ...status import Status
+from ..driver import finest_tolerance
 from .solver import Piece, State, TwoTimeSolver
 
 CELLS = 128  # each block is searched for a crossing in this many parts
@@ -107,7 +108,7 @@ def _tightening(solver: TwoTimeSolver, goal: Goal, output: Array) -> Array:
     """Close to the target, a time is only as accurate as the distance that remains."""
     target = lax.stop_gradient(_target_size(solver)) + tiny()
     distance = jnp.maximum(jnp.abs(1 - output / target), jnp.abs(1 - goal.level / target))
-    finest = jnp.minimum((1e-11 if is_double() else 1e-5) / solver.tolerance, 1)
+    finest = jnp.minimum(finest_tolerance() / solver.tolerance, 1)
     return lax.stop_gradient(jnp.clip(30 * distance, finest, 1))
 
 

@@ -24,7 +24,7 @@ from ...numerics.arrays import (
 from ...numerics.loops import keep
 from ...numerics.roots import LinearSolver, implicit_solution, iterate
 from ...status import Status
-from ..driver import default_tolerance
+from ..driver import default_tolerance, finest_tolerance
 from . import control
 from .block import Block
 from .history import History, compress
@@ -258,7 +258,7 @@ def _goal(tolerance: float | None) -> float:
 def _as_tolerance(tolerance: float | None) -> np.ndarray:
     if tolerance is None:
         return np.asarray(default_tolerance(), working_dtype())
-    least, advice = (1e-11, "") if is_double() else (1e-5, " in float32 (use float64 for less)")
+    least, advice = finest_tolerance(), "" if is_double() else " in float32 (use float64 for less)"
     allowed = Range(f"from {least:g} to 0.1{advice}", lambda x: (x > 0.999 * least) & (x < 0.1001))
     known = concrete(as_scalar("tolerance", tolerance, allowed))
     if known is None:
