@@ -1,8 +1,13 @@
 """How a computation ended. Failure is data until `Status.check` raises it."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
+import jax.core
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -99,9 +104,13 @@ class Status(eqx.Module):
         return known is not None and bool(np.any(known == code(name)))
 
     def check(self, throw: bool = True) -> None:
-        """Raise if `throw` and the verdict is known now to be a failure."""
-        known = concrete(self.code) if throw else None
-        if known is not None and np.any(known >= ANSWERS):
+        """Raise if `throw` and the verdict is known now to be a failure. See also `listening`."""
+        known = concrete(self.code)
+        if (listener := _LISTENER.get()) is not None:
+            verdicts, trace = listener
+            if known is not None or trace == _trace_state():  # other tracers must not escape
+                verdicts.append(self if known is None else Status(known))  # pyright: ignore
+        elif throw and known is not None and np.any(known >= ANSWERS):
             usage = np.isin(known, [code("invalid"), code("needs_t_max"), code("not_covered")])
             raise (ValueError if usage.any() else SolverError)(self.message)
 
@@ -121,3 +130,25 @@ class Status(eqx.Module):
 
     def __repr__(self) -> str:
         return "traced" if concrete(self.code) is None else str(self.name)
+
+
+_LISTENER: contextvars.ContextVar = contextvars.ContextVar("listener", default=None)
+# The function moved in jax 0.10.
+_trace_state = getattr(jax.extend.core, "get_opaque_trace_state", None) or getattr(
+    jax.core,
+    "get_opaque_trace_state",  # noqa: B009
+)
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[list[Status]]:
+    """Collect the verdicts of the package's functions, which meanwhile give NaN and never raise.
+
+    That is how a study learns the reason for a NaN or an `inf` from inside a user's function.
+    """
+    verdicts: list[Status] = []
+    token = _LISTENER.set((verdicts, _trace_state()))
+    try:
+        yield verdicts
+    finally:
+        _LISTENER.reset(token)
