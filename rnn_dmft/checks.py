@@ -8,9 +8,9 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array
 
+from .machine import available_memory
 from .numerics.arrays import concrete, working_dtype
 
 
@@ -29,13 +29,34 @@ POSITIVE = Range("finite and above 0", lambda x: (x > 0) & (x < np.inf), 0.0)
 MOMENT = Range("at least 0", lambda x: x >= 0, 0.0)
 
 
+class TooLarge(ValueError):
+    """A request that does not fit in the memory that is free now."""
+
+
 def as_array(name: str, value: Any, allowed: Range, dimensions: tuple[int, ...] | None) -> Array:
     """`value` as a float array in the working precision, with one of the given ranks."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in _items(value))
+    array = as_numbers(name, value, allowed, dimensions)
+    if isinstance(array, jax.core.Tracer):
+        return jnp.asarray(array, working_dtype())
+    with jax.ensure_compile_time_eval():  # a constant stays concrete inside the caller's jit
+        return jnp.asarray(np.asarray(array, working_dtype()))
+
+
+def as_numbers(name: str, value: Any, allowed: Range, dimensions: tuple[int, ...] | None) -> Any:
+    """The checks of `as_array`, giving a NumPy array with all its digits unless it is traced.
+
+    Masked entries, and those that pandas marks as missing, become NaN.
+    """
+    kinds = set(map(type, jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]))
+    traced = any(issubclass(kind, jax.core.Tracer) for kind in kinds)
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
+    filled = jax.tree.map(_unmasked, value) if masked else value
     try:
-        array = jnp.asarray(value) if traced else np.asarray(value)
+        array = jnp.asarray(filled) if traced else np.asarray(filled)
     except ValueError as error:
         raise ValueError(f"{name} must be a regular array of numbers, got {value!r}") from error
+    if array.dtype == object:
+        array, masked = _from_objects(array), True
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be made of real numbers, got {value!r}")
     if dimensions is not None and array.ndim not in dimensions:
@@ -46,16 +67,28 @@ def as_array(name: str, value: Any, allowed: Range, dimensions: tuple[int, ...] 
     if known is not None:
         with np.errstate(over="ignore"):
             bad = ~allowed.holds(known) | ~allowed.holds(known.astype(working_dtype()))
-        if np.any(bad):
-            raise ValueError(f"{name} must be {allowed.description}, got {known[bad].flat[0]}")
-    if traced:
-        return jnp.asarray(array, working_dtype())
-    with jax.ensure_compile_time_eval():  # a constant stays concrete inside the caller's jit
-        return jnp.asarray(np.asarray(array, working_dtype()))
+        if bad.any():
+            found = known[bad].flat[0]
+            if masked and np.isnan(found):
+                found = "a masked or missing entry; fill it in or leave it out"
+            raise ValueError(f"{name} must be {allowed.description}, got {found}")
+    return array
 
 
-def _items(value: Any) -> list[Any]:
-    return jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
+def _unmasked(value: Any) -> Any:
+    if np.ma.is_masked(value) and value.dtype.kind in "iufO":
+        return np.where(value.mask, np.nan, value.data)
+    return value
+
+
+def _from_objects(array: Any) -> np.ndarray:
+    """NumPy makes objects of the numbers in a nullable frame. Other objects are left alone."""
+    import pandas  # slow to import, and most calls never need it
+
+    kinds = set(map(type, array.flat)) - {type(pandas.NA)}
+    if all(issubclass(kind, numbers.Real) and kind is not bool for kind in kinds):
+        return np.where(pandas.isna(array), np.nan, array).astype(float)
+    return array
 
 
 def as_scalar(name: str, value: Any, allowed: Range) -> Array:
@@ -89,19 +122,14 @@ def as_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> int
     return int(value)
 
 
-def available_memory() -> float:
-    """Bytes free on the default device."""
-    statistics = jax.local_devices()[0].memory_stats()
-    if statistics:
-        return statistics["bytes_limit"] - statistics["bytes_in_use"]
-    return psutil.virtual_memory().available
-
-
 def require_memory(what: str, numbers: float, remedy: str) -> None:
     """Refuse work that needs more floats than the device has room for."""
-    needed = numbers * working_dtype().itemsize
-    if needed > 1e8 and needed > (free := available_memory()):
-        raise ValueError(
+    require_bytes(what, numbers * working_dtype().itemsize, available_memory, remedy)
+
+
+def require_bytes(what: str, needed: float, room: Callable[[], float], remedy: str) -> None:
+    if needed > 1e8 and needed > (free := room()):
+        raise TooLarge(
             f"{what} needs {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
             f"{remedy}"
         )
