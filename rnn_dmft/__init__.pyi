@@ -22,6 +22,7 @@ from .network.reservoir import NetworkState as NetworkState
 from .network.reservoir import Reservoir as Reservoir
 from .network.runs import Runs as Runs
 from .network.simulate import simulate as simulate
+from .settings import setup as setup
 from .status import SolverError as SolverError
 from .status import Status as Status
 from .study.find import Root as Root
