@@ -1,9 +1,11 @@
 """Each plot draws the right numbers on the axes that it is given, and labels them."""
 
+import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import rnn_dmft as rd
 
@@ -87,3 +89,36 @@ def test_fit_progress(ax):
     result = rd.fit(lambda model: (model.gain - 2) ** 2, MODEL, "gain")
     assert rd.plot.fit_progress(result, ax=ax) is ax
     np.testing.assert_allclose(ax.lines[0].get_ydata(), result.losses)
+
+
+def test_runs_alone_are_drawn_as_runs(ax):
+    runs = rd.Runs(MODEL, TS, np.outer([0.5, 1.0, 2.0], TS / 100))
+    assert rd.plot.learning_curve(runs, ax=ax) is ax
+    np.testing.assert_allclose(line(ax, "networks").T, [TS, TS / 100])
+    assert "theory" not in legend(ax)
+
+
+@pytest.mark.parametrize(
+    ("plot", "argument"),
+    [
+        (rd.plot.learning_curve, "solution"),
+        (rd.plot.correlation_map, "result"),
+        (rd.plot.correlation_slices, "result"),
+        (rd.plot.potential, "model"),
+        (rd.plot.phase_diagram, "model"),
+        (rd.plot.critical_times, "model"),
+        (rd.plot.sweep, "data"),
+        (rd.plot.fit_progress, "result"),
+    ],
+)
+def test_the_wrong_kind_of_argument_is_refused(plot, argument):
+    with pytest.raises(TypeError, match=f"{argument} must be"):
+        plot(np.ones(3))
+
+
+def test_axes_in_the_place_of_runs_and_batches_are_refused():
+    runs = rd.Runs(MODEL, TS, [TS])
+    with pytest.raises(TypeError, match="runs must be of type Runs, got Axes"):
+        rd.plot.learning_curve(rd.solve(MODEL, TS), Figure().subplots())
+    with pytest.raises(ValueError, match="batch"):
+        rd.plot.learning_curve(jax.tree.map(lambda leaf: leaf[None], runs))

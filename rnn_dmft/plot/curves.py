@@ -6,18 +6,32 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..checks import FINITE, as_numbers
 from ..model.targets.base import Target
 from ..network.runs import Runs
 from ..theory.quasi_static import QuasiStatic
 from ..theory.times import transition
+from ..theory.two_time.solve import Solution
 from . import style
 
 
-def learning_curve(solution: Any, runs: Runs | None = None, ax: Axes | None = None) -> Axes:
-    """The predicted output, over the median and middle 80% of `runs`, with ŷ_c and t_c marked."""
-    solution.status.check()
-    ax, model, ts = style.axes(ax), solution.model, np.asarray(solution.ts)
-    outputs = np.reshape(solution.output, (len(ts), -1))
+def learning_curve(
+    solution: Solution | QuasiStatic | Runs | None = None,
+    runs: Runs | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The predicted output, over the median and middle 80% of `runs`, with ŷ_c and t_c marked.
+
+    Either may be given alone.
+    """
+    if isinstance(solution, Runs) and not isinstance(runs, Runs):
+        solution, runs = runs, solution
+    if solution is not None or runs is None:
+        _require_result("solution", solution, Solution, QuasiStatic)
+    if runs is not None:
+        _require_result("runs", runs, Runs)
+    result: Any = runs if solution is None else solution
+    ax, model, ts = style.axes(ax), result.model, np.asarray(result.ts)
     fine = np.linspace(ts[0], ts[-1], 2001)
     targets = np.asarray(model.signal.at(fine))
     ax.plot(
@@ -25,16 +39,10 @@ def learning_curve(solution: Any, runs: Runs | None = None, ax: Axes | None = No
     )
     if runs is not None:
         _draw_runs(ax, runs)
-    name = "quasi-static theory" if isinstance(solution, QuasiStatic) else "theory"
-    for index, output in enumerate(outputs.T):
-        colour = style.PALETTE[2 * index % 6 + index // 3 % 2]
-        ax.plot(
-            ts, output, color=colour, label=name if outputs.shape[1] == 1 else f"output {index + 1}"
-        )
+    if solution is not None:
+        _draw_theory(ax, solution)
     if not isinstance(model.target, Target):
-        if outputs.shape[1] > 1:
-            ax.plot(ts, np.linalg.norm(outputs, axis=1), color="black", label=r"$|\hat y|$")
-        _mark_transition(ax, solution)
+        _mark_transition(ax, result)
     if model.learning_stop is not None and model.learning_stop < ts[-1]:
         ax.axvspan(model.learning_stop, ts[-1], color="0.93", zorder=0, label="learning off")
     ax.set(xlabel=style.label("time"), ylabel=style.label("output"))
@@ -45,6 +53,28 @@ def learning_curve(solution: Any, runs: Runs | None = None, ax: Axes | None = No
     ax.margins(x=0)
     style.legend_on_top(ax)
     return ax
+
+
+def _require_result(name: str, result: Any, *kinds: type) -> None:
+    style.require(name, result, *kinds)
+    if result.ts.ndim > 1:
+        raise ValueError(
+            f"{name} is a batch from vmap; take one with jax.tree.map(lambda x: x[0], {name})"
+        )
+    result.status.check()
+
+
+def _draw_theory(ax: Axes, solution: Any) -> None:
+    ts = np.asarray(solution.ts)
+    outputs = np.reshape(solution.output, (len(ts), -1))
+    name = "quasi-static theory" if isinstance(solution, QuasiStatic) else "theory"
+    for index, output in enumerate(outputs.T):
+        colour = style.PALETTE[2 * index % 6 + index // 3 % 2]
+        ax.plot(
+            ts, output, color=colour, label=name if outputs.shape[1] == 1 else f"output {index + 1}"
+        )
+    if outputs.shape[1] > 1 and not isinstance(solution.model.target, Target):
+        ax.plot(ts, np.linalg.norm(outputs, axis=1), color="black", label=r"$|\hat y|$")
 
 
 def _draw_runs(ax: Axes, runs: Runs) -> None:
@@ -80,7 +110,7 @@ def _mark_transition(ax: Axes, solution: Any) -> None:
 
 
 def _correlation(result: Any) -> tuple[np.ndarray, np.ndarray]:
-    result.status.check()
+    _require_result("result", result, Solution, QuasiStatic, Runs)
     if result.correlation is None:
         raise ValueError("this result holds no C(t, s); compute it with two_time=True")
     values = np.asarray(result.correlation)
@@ -109,7 +139,8 @@ def correlation_slices(
 ) -> Axes:
     """C(t, t - lag) against the lag, at the samples nearest to `times`."""
     (ts, values), ax = _correlation(result), style.axes(ax)
-    wanted = np.linspace(ts[0], ts[-1], 6)[1:] if times is None else np.asarray(times)
+    times = np.linspace(ts[0], ts[-1], 6)[1:].tolist() if times is None else times
+    wanted = as_numbers("times", times, FINITE, (0, 1))
     rows = np.unique(np.abs(ts[:, None] - wanted).argmin(axis=0))
     max_lag = max_lag or (ts[-1] - ts[0]) / 5
     for row, colour in zip(rows, style.sequence(len(rows)), strict=True):

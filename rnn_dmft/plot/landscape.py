@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..model.model import Model
+from ..checks import FINITE, NON_NEGATIVE, POSITIVE, as_numbers
+from ..model.model import Model, as_model
 from ..theory.quasi_static import incubation_time
 from ..theory.stationary import stationary
 from ..theory.threshold import critical_feedback, critical_gain
@@ -16,11 +17,12 @@ from . import style
 
 def potential(model: Model, outputs: Sequence[float] | None = None, ax: Axes | None = None) -> Axes:
     """V(Δ) as the output grows. The orbit runs from the dot, at Δ₀, to the ring, at the plateau."""
-    ax, level = style.axes(ax), float(critical_feedback(model))
+    level, ax = float(critical_feedback(as_model(model))), style.axes(ax)
     if outputs is None:
         if not 0 < level < np.inf:
             raise ValueError(f"this model's critical feedback is {level}; pass outputs=")
         outputs = [level * fraction for fraction in (0, 0.15, 0.3, 0.6, 1)]
+    outputs = list(as_numbers("outputs", outputs, FINITE, (1,)))
     for output, colour in zip(outputs, style.sequence(len(outputs)), strict=True):
         state = stationary(model, output)
         covariances = np.append(np.linspace(0, state.variance, 200), state.plateau)
@@ -43,10 +45,11 @@ def potential(model: Model, outputs: Sequence[float] | None = None, ax: Axes | N
 
 def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Axes:
     """Chaos and fixed points in the plane of gain and output, with the model's path up it."""
-    ax, gain = style.axes(ax), float(model.gain)
+    gain, ax = float(as_model(model).gain), style.axes(ax)
     size = float(np.linalg.norm(model.constant_target("phase_diagram")))
     if gains is None:
         gains = np.linspace(0.8, 1.15 * max(gain, float(critical_gain(model))), 200)
+    gains = np.sort(as_numbers("gains", gains, NON_NEGATIVE, (1,)))
     levels = np.array([critical_feedback(model.replace(gain=value)) for value in gains])
     top = 1.25 * size or levels.max()
     ax.fill_between(gains, 0, levels, color=style.ORANGE, alpha=0.3, linewidth=0, label="chaotic")
@@ -63,8 +66,9 @@ def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Ax
 
 def critical_times(model: Model, rates: Any = None, ax: Axes | None = None) -> Axes:
     """t_c against α, with the quasi-static approximation and both limiting laws."""
-    ax = style.axes(ax)
-    rates = np.geomspace(3e-4, 1, 15) if rates is None else np.sort(rates)
+    model, ax = as_model(model), style.axes(ax)
+    rates = np.geomspace(3e-4, 1, 15) if rates is None else rates
+    rates = np.sort(as_numbers("rates", rates, POSITIVE, (1,)))
     models = [model.replace(learning_rate=rate) for rate in rates]
     exact = np.array([critical_time(each) for each in models])
     if not np.all((exact > 0) & (exact < np.inf)):

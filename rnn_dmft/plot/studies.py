@@ -8,14 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 
+from ..study.fit import Fit
 from . import style
 
 
-def sweep(data: xarray.Dataset, name: str | None = None, ax: Axes | None = None) -> Axes:
+def sweep(
+    data: xarray.Dataset | xarray.DataArray, name: str | None = None, ax: Axes | None = None
+) -> Axes:
     """One variable of a sweep, as a line or a map. "Never" is grey, and a failure is red.
 
     Narrow a larger sweep first, as in `data.sel(target=1.0)`.
     """
+    style.require("data", data, xarray.Dataset, xarray.DataArray)
+    if isinstance(data, xarray.DataArray):
+        data = data.to_dataset(name=data.name or "value")
     names = [str(key) for key in data.data_vars if key not in ("ok", "status")]
     name = name or ("critical_time" if "critical_time" in names else names[0])
     if name not in names:
@@ -93,8 +99,9 @@ def _midway(centres: np.ndarray) -> np.ndarray:
     return (extended[1:] + extended[:-1]) / 2
 
 
-def fit_progress(result: Any, ax: Axes | None = None) -> Axes:
+def fit_progress(result: Fit, ax: Axes | None = None) -> Axes:
     """The loss at each step of a fit, with the best marked."""
+    style.require("result", result, Fit)
     ax, losses = style.axes(ax), np.asarray(result.losses)
     ax.plot(losses, color=style.BLUE)
     ax.plot(

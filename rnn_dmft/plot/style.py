@@ -35,8 +35,18 @@ def label(name: object) -> str:
     return LABELS.get(str(name), str(name).replace("_", " ").replace("$", r"\$"))
 
 
+def require(name: str, value: object, *kinds: type) -> None:
+    """Refuse an argument of the wrong kind, whose arrays could be drawn as something else."""
+    if not isinstance(value, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"{name} must be of type {wanted}, got {type(value).__name__}")
+
+
 def axes(ax: Axes | None) -> Axes:
-    return ax or plt.subplots(figsize=(5.6, 3.9), layout="constrained")[1]
+    if ax is None:
+        return plt.subplots(figsize=(5.6, 3.9), layout="constrained")[1]
+    require("ax", ax, Axes)
+    return ax
 
 
 def sequence(count: int) -> np.ndarray:
