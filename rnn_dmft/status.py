@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.core
@@ -108,8 +108,8 @@ class Status(eqx.Module):
         known = concrete(self.code)
         if (listener := _LISTENER.get()) is not None:
             verdicts, trace = listener
-            if known is not None or trace == _trace_state():  # other tracers must not escape
-                verdicts.append(self if known is None else Status(known))  # pyright: ignore
+            if known is not None or trace == trace_state():  # other tracers must not escape
+                verdicts.append(Verdict(self.code if known is None else known, throw))
         elif throw and known is not None and np.any(known >= ANSWERS):
             usage = np.isin(known, [code("invalid"), code("needs_t_max"), code("not_covered")])
             raise (ValueError if usage.any() else SolverError)(self.message)
@@ -132,22 +132,27 @@ class Status(eqx.Module):
         return "traced" if concrete(self.code) is None else str(self.name)
 
 
+class Verdict(NamedTuple):
+    """A status code, and whether the caller had asked for a failure to be raised."""
+
+    code: Any
+    throw: bool
+
+
 _LISTENER: contextvars.ContextVar = contextvars.ContextVar("listener", default=None)
 # The function moved in jax 0.10.
-_trace_state = getattr(jax.extend.core, "get_opaque_trace_state", None) or getattr(
-    jax.core,
-    "get_opaque_trace_state",  # noqa: B009
-)
+_HOME = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
+trace_state = _HOME.get_opaque_trace_state  # pyright: ignore
 
 
 @contextlib.contextmanager
-def listening() -> Iterator[list[Status]]:
+def listening() -> Iterator[list[Verdict]]:
     """Collect the verdicts of the package's functions, which meanwhile give NaN and never raise.
 
     That is how a study learns the reason for a NaN or an `inf` from inside a user's function.
     """
-    verdicts: list[Status] = []
-    token = _LISTENER.set((verdicts, _trace_state()))
+    verdicts: list[Verdict] = []
+    token = _LISTENER.set((verdicts, trace_state()))
     try:
         yield verdicts
     finally:

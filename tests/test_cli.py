@@ -27,6 +27,7 @@ gain = {start = 1.3, stop = 1.5, count = 2}
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken.png").mkdir()
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 
     def run(command, status=0):
@@ -134,6 +135,11 @@ def test_a_bad_sweep_file_names_its_fault(run, tmp_path, content, words):
         ("solve --duration -1", "--duration"),
         ("solve -o curve.txt", ".nc or .csv"),
         ("solve -o missing/curve.nc", "no folder missing"),
+        ("sweep --grid gain=1,2 --figure taken.png", "it is a folder"),
+        ("sweep --target 1 2 --grid target=1,2", "a number would replace it"),
+        ("sweep --period 5 --grid target=1 --grid target.amplitude=2", "one parameter"),
+        ("find period --value 1", "--period"),
+        ("find gain --weight-decay 0.01 --value 300 --bracket 1.2 1.4", "t_max"),
         ("critical --weight-decay 0.01", "t_max"),
         ("simulate --size 1000000", "GB"),
         ("sweep --grid gain=1:2", "START:STOP:COUNT"),
@@ -149,6 +155,25 @@ def test_a_bad_sweep_file_names_its_fault(run, tmp_path, content, words):
 def test_errors_are_one_line(run, command, words):
     (line,) = run(command, status=1).splitlines()
     assert words in line
+
+
+def test_an_unwritable_output_fails_before_the_work(run, monkeypatch):
+    def read_only(_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(os, "fsync", read_only)  # permissions would not stop root
+    assert "cannot write map.nc" in run("sweep --grid gain=1,2 --store kept -o map.nc", status=1)
+    assert not os.path.exists("kept")
+
+
+def test_with_a_period_the_target_is_the_amplitude(run):
+    flags = "--function final_output --t-max 15 --learning-rate 0.5"
+    run(f"sweep {flags} --period 20 --grid target=0.5,1 -o amplitudes.csv")
+    run(f"sweep {flags} --grid period=20,30 -o periods.csv")
+    amplitudes, periods = csv("amplitudes.csv"), csv("periods.csv")
+    assert amplitudes["target"].tolist() == [0.5, 1] and periods["period"].tolist() == [20, 30]
+    expected = rd.solve(rd.Model(1.3, 0.5, rd.Sinusoid(1, 20)), [15]).output[0]
+    assert_close([amplitudes["final_output"][1], periods["final_output"][0]], expected, 1e-9)
 
 
 def test_an_error_has_no_traceback_and_a_nonzero_status():

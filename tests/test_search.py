@@ -151,3 +151,69 @@ def test_a_function_sees_the_present_value_of_what_it_closes_over():
     for wanted in 2.0, 3.0:
         assert rd.find(miss, MODEL, "gain").model.gain == approx(wanted)
         assert rd.fit(loss, MODEL, "gain").model.gain == approx(wanted, rel=1e-3)
+
+
+def test_find_and_fit_keep_the_solvers_reason():
+    model = MODEL.replace(weight_decay=0.01)
+
+    def doubled(model):
+        return 2 * rd.critical_time(model)
+
+    assert (
+        rd.find(doubled, model, "target", 50, bracket=(1, 2), throw=False).status == "needs_t_max"
+    )
+    with pytest.raises(ValueError, match="needs_t_max"):
+        rd.find(doubled, model, "target", 50, bracket=(1, 2))
+    with pytest.raises(ValueError, match="nan .needs_t_max"):
+        rd.fit(doubled, model, "gain")
+    with pytest.raises(ValueError, match="inf .never"):
+        rd.fit(doubled, MODEL.replace(gain=3), "gain")
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["plain", "jit"])
+def test_a_failure_inside_the_bracket_is_not_called_a_jump(transform):
+    def gapped(model):
+        rd.Status.first(step_too_small=abs(model.gain - 2) < 0.1).check()
+        return model.gain
+
+    root = transform(lambda m: rd.find(gapped, m, "gain", 2.0, bracket=(1, 3), throw=False))
+    assert root(MODEL).status == "step_too_small"
+
+
+def test_an_invalid_trial_is_a_wall_and_other_errors_are_raised():
+    def shifted(model):
+        return model.replace(gain=model.gain - 2).gain ** 2
+
+    assert rd.find(shifted, MODEL, "gain", 4.0).parameter == approx(4)
+    with pytest.raises(ValueError, match="ts must be"):
+        rd.find(lambda model: rd.solve(model, [-1]).output, MODEL, "gain", 1)
+    with pytest.raises(TypeError, match="jax.numpy"):
+        rd.find(lambda model: np.sin(model.gain), MODEL, "gain", 1)
+
+
+def test_the_derivative_of_a_root_in_a_closed_over_number():
+    def root(scale):
+        return rd.find(lambda model: scale * model.gain**2, MODEL, "gain", 4.0).parameter
+
+    assert jax.grad(root)(1.0) == approx(-1)
+
+
+def test_new_functions_compile_nothing_of_their_own(compilations):
+    optimizer = optax.adam(0.1)
+    for value in 2.0, 3.0:
+        compilations.clear()
+        root = rd.find(lambda model: model.gain * model.gain, MODEL, "gain", value**2)
+        best = rd.fit(
+            lambda model, value=value: (model.gain - value) ** 2, MODEL, "gain", optimizer
+        )
+        np.testing.assert_allclose([root.parameter, best.model.gain], value, 1e-3)
+    assert not compilations
+
+
+@pytest.mark.slow
+def test_find_lengthens_the_series_as_a_plain_call_does():
+    def variance(model):
+        return rd.solve(model, [100.0]).variance[0]
+
+    root = rd.find(variance, MODEL.replace(gain=10), "gain", variance(MODEL.replace(gain=12)))
+    assert root.parameter == approx(12, rel=1e-5)

@@ -1,16 +1,21 @@
-"""Sweeps in one process, and their store."""
+"""Sweeps in one process."""
 
-import json
-import shutil
+import _thread
+import threading
+import time
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray
-from helpers import ROOT, assert_close
+from helpers import assert_close
 
 import rnn_dmft as rd
+from rnn_dmft import machine
+from rnn_dmft.study import grid as grids
+from rnn_dmft.study.batches import Batches
 
 MODEL = rd.Model(1.3, 0.1, initial_variance=1.0)
 GRID = {"gain": [1.1, 1.5, 2.0], "learning_rate": [0.1, 0.2, 0.3, 0.4]}
@@ -20,8 +25,29 @@ def product(model):
     return model.gain * model.learning_rate
 
 
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Sweeps take the path of an accelerator that does not report its memory."""
+    monkeypatch.setattr(machine, "on_accelerator", lambda: True)
+
+
+@pytest.fixture(params=["plain calls", "batches"])
+def either_path(request):
+    if request.param == "batches":
+        request.getfixturevalue("accelerator")
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """The lanes and the points of every batch that is run."""
+    seen, run = [], Batches._run
+
+    def recorded(self, program, lanes, indices):
+        seen.append((lanes, indices.tolist()))
+        return run(self, program, lanes, indices)
+
+    monkeypatch.setattr(Batches, "_run", recorded)
+    return seen
 
 
 @pytest.mark.core
@@ -37,10 +63,11 @@ def test_critical_times_with_never_and_invalid_points(capsys):
 
 def test_a_sweep_of_solutions(tmp_path):
     ts = np.linspace(0, 100, 21)
-    data = rd.sweep(lambda model: rd.solve(model, ts), MODEL, {"gain": [1.3, 12.0]}, tmp_path)
+    data = rd.sweep(lambda model: rd.solve(model, ts), MODEL, {"gain": [1.3, 12, -1]}, tmp_path)
     assert data["output"].dims == ("gain", "time") and np.array_equal(data["time"], ts)
     assert_close(data["output"][0], rd.solve(MODEL, ts).output, 1e-9)
-    assert data["status"][1] == "activation_unresolved" and np.isnan(data["output"][1]).all()
+    assert_close(data["output"][1], rd.solve(MODEL.replace(gain=12.0), ts).output, 1e-9)
+    assert data["status"][2] == "invalid" and np.isnan(data["output"][2]).all()
     xarray.testing.assert_equal(xarray.load_dataset(tmp_path / "result.nc"), data)
 
 
@@ -57,7 +84,7 @@ def test_a_sweep_of_simulations_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("chunk_size", [None, 1, 5, 100])
-def test_dicts_of_arrays_at_any_chunk_size(chunk_size, compilations):
+def test_dicts_of_arrays_at_any_chunk_size(chunk_size, either_path):
     def function(model):
         return {
             "product": product(model),
@@ -65,16 +92,13 @@ def test_dicts_of_arrays_at_any_chunk_size(chunk_size, compilations):
             "high": model.gain > 1.2,
         }
 
-    rd.sweep(product, MODEL, GRID)
-    compilations.clear()
     data = rd.sweep(function, MODEL, GRID, chunk_size=chunk_size)
-    assert len(compilations) == 1
     np.testing.assert_allclose(data["product"], np.outer(*GRID.values()))
     np.testing.assert_allclose(data["powers"].sel(gain=2.0, learning_rate=0.1)[:3], [1, 2, 4])
     assert data["high"].dtype == bool and data["ok"].all()
 
 
-def test_results_at_different_times_keep_their_own():
+def test_results_at_different_times_keep_their_own(either_path):
     def runs(model):
         times = {"a": [1, 2], "b": [10, 20, 30], "c": [1, 2]}
         return {name: rd.Runs(model, ts, [ts, ts]) for name, ts in times.items()}
@@ -89,98 +113,16 @@ def test_results_at_different_times_keep_their_own():
     ]
 
 
-def test_nan_from_the_function_marks_its_point():
+def test_nan_from_the_function_marks_its_point(either_path):
     data = rd.sweep(lambda model: jnp.sqrt(1.6 - model.gain), MODEL, {"gain": GRID["gain"]})
     assert data["status"].values.tolist() == ["success", "success", "not_finite"]
 
 
-def test_parameters_of_the_target_and_unset_ones():
+def test_parameters_of_the_target_and_unset_ones(either_path):
     model = rd.Model(1.3, target=rd.Sinusoid(1, 10))
     grid = {"target.period": [4, 8], "learning_stop": [1, 2]}
     data = rd.sweep(lambda model: model.target(model.learning_stop), model, grid)
     np.testing.assert_allclose(data["value"], [[1, 0], [0.5**0.5, 1]], atol=1e-12)
-
-
-def scaled(weights):
-    def function(model):
-        return jax.jit(lambda gain: jnp.sum(gain * np.asarray(weights)))(model.gain)
-
-    return function
-
-
-@pytest.mark.core
-@pytest.mark.parametrize(
-    ("function", "model", "grid", "reason"),
-    [
-        (product, MODEL, GRID, "function"),
-        (scaled([1.0, 2.000001]), MODEL, GRID, "function"),
-        (scaled([1.0, 2.0]), MODEL.replace(target=2), GRID, "model"),
-        (scaled([1.0, 2.0]), MODEL.replace(activation=rd.Erf()), GRID, "model"),
-        (scaled([1.0, 2.0]), MODEL, GRID | {"gain": [1.1, 1.5, 2.1]}, "grid"),
-        (scaled([1.0, 2.0]), MODEL, dict(reversed(GRID.items())), "grid"),
-        (scaled([1.0, 2.0]), MODEL, GRID, "precision"),
-    ],
-)
-def test_another_sweeps_store_is_refused_and_left_alone(
-    function, model, grid, reason, tmp_path, request
-):
-    rd.sweep(scaled([1.0, 2.0]), MODEL, GRID, tmp_path)
-    rd.sweep(scaled([1.0, 2.0]), MODEL, GRID, tmp_path)
-    before = files(tmp_path)
-    if reason == "precision":
-        request.getfixturevalue("float32")
-    with pytest.raises(ValueError, match=f"another {reason}"):
-        rd.sweep(function, model, grid, tmp_path)
-    assert files(tmp_path) == before
-
-
-def test_a_store_tells_apart_tables_that_a_jitted_target_reads(tmp_path):
-    def final(values):
-        target = jax.jit(lambda t: jnp.interp(t, np.array([0.0, 10.0]), np.array(values)))
-        return lambda model: rd.solve(model.replace(target=target), [5.0]).output
-
-    rd.sweep(final([1.0, 1.0]), MODEL, {"gain": [1.3]}, tmp_path)
-    rd.sweep(final([1.0, 1.0]), MODEL, {"gain": [1.3]}, tmp_path)
-    with pytest.raises(ValueError, match="another function"):
-        rd.sweep(final([-1.0, -1.0]), MODEL, {"gain": [1.3]}, tmp_path)
-
-
-def test_a_folder_of_other_files_and_a_newer_format_are_refused(tmp_path):
-    (tmp_path / "result.nc").write_text("mine")
-    with pytest.raises(ValueError, match="not empty"):
-        rd.sweep(product, MODEL, GRID, tmp_path)
-    (tmp_path / "sweep.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(ValueError, match="format 99"):
-        rd.sweep(product, MODEL, GRID, tmp_path)
-    assert (tmp_path / "result.nc").read_text() == "mine"
-
-
-def test_damaged_chunks_are_computed_again(tmp_path):
-    expected = rd.sweep(product, MODEL, GRID, tmp_path, chunk_size=4)
-    cut, flipped, intact = sorted(tmp_path.glob("chunks/*.nc"))
-    cut.write_bytes(cut.read_bytes()[:100])
-    flipped.write_bytes(flipped.read_bytes()[:-1] + b"?")
-    written = intact.stat().st_mtime_ns
-    xarray.testing.assert_identical(rd.sweep(product, MODEL, GRID, tmp_path), expected)
-    assert len(list(tmp_path.glob("chunks/*.damaged"))) == 2
-    assert intact.stat().st_mtime_ns == written
-
-
-def test_a_store_of_format_1_from_other_versions_resumes(tmp_path):
-    """The stored folder has 8 of its 12 points, and must open in every later version."""
-    folder = shutil.copytree(ROOT / "tests" / "stores" / "format-1", tmp_path / "store")
-
-    def impostor(model):
-        return 1.01 * product(model)
-
-    impostor.__name__ = "product"
-    with pytest.raises(ValueError, match="other library versions"):
-        rd.sweep(impostor, MODEL, GRID, folder)
-    data = rd.sweep(product, MODEL, GRID, folder)
-    np.testing.assert_allclose(data["product"], np.outer(*GRID.values()))
-    chunks = [xarray.load_dataset(path) for path in folder.glob("chunks/*")]
-    assert sum(chunk.sizes["point"] for chunk in chunks) == 12
-    assert all(chunk.attrs["format"] == 1 for chunk in chunks)
 
 
 @pytest.mark.parametrize(
@@ -191,17 +133,18 @@ def test_a_store_of_format_1_from_other_versions_resumes(tmp_path):
         (product, {"gain": 1.3}, ValueError, "1-D"),
         (product, {}, TypeError, "grid"),
         (lambda model: {"a": {"b": 1.0}, "a_b": 2.0}, GRID, ValueError, "both named a_b"),
+        (lambda model: rd.solve(model, [-1.0]), GRID, ValueError, "ts must be"),
         (lambda model: None, GRID, TypeError, "must return"),
         (product, dict.fromkeys(["gain", "target"], np.ones(10**5)), ValueError, "limit"),
         (lambda model: jnp.ones(10**7), {"gain": np.ones(10**5)}, ValueError, "GB"),
     ],
 )
-def test_bad_input(function, grid, error, words):
+def test_bad_input(function, grid, error, words, either_path):
     with pytest.raises(error, match=words):
         rd.sweep(function, MODEL, grid)
 
 
-def test_a_second_sweep_compiles_nothing_and_sees_changed_globals(compilations):
+def test_a_second_sweep_compiles_nothing_and_sees_changed_globals(compilations, either_path):
     weights = np.array([1.0, 2.0])
     rd.sweep(lambda model: weights * model.gain, MODEL, GRID)
     compilations.clear()
@@ -209,3 +152,180 @@ def test_a_second_sweep_compiles_nothing_and_sees_changed_globals(compilations):
     data = rd.sweep(lambda model: weights * model.gain, MODEL.replace(target=2), GRID)
     assert not compilations
     np.testing.assert_allclose(data["value"][-1, 0], [6, 8])
+
+
+def test_a_new_function_reuses_the_solver(compilations):
+    ts = np.linspace(0, 100, 21)
+    rd.sweep(lambda model: rd.solve(model, ts), MODEL, {"gain": [1.3]})
+    compilations.clear()
+    gains = np.linspace(1.2, 1.4, 17 * machine.cores())
+    data = rd.sweep(lambda model: {"x": rd.solve(model, ts).variance}, MODEL, {"gain": gains})
+    assert not compilations
+    assert_close(data["x"][-1], rd.solve(MODEL.replace(gain=1.4), ts).variance, 1e-12)
+
+
+def test_a_cheap_function_of_many_points_is_batched(chunks):
+    grid = {"gain": np.linspace(-1, 2, 400), "learning_rate": np.linspace(0, 1, 250)}
+    data = rd.sweep(product, MODEL, grid)
+    expected = np.outer(np.where(grid["gain"] < 0, np.nan, grid["gain"]), grid["learning_rate"])
+    np.testing.assert_allclose(data["product"], expected)
+    assert sum(len(indices) for _, indices in chunks) >= 99_990
+
+
+def test_plain_calls_may_use_python_and_change_their_type():
+    def step(model):
+        return 0 if model.gain < 1.2 else float(model.gain)
+
+    assert rd.sweep(step, MODEL, {"gain": [1.1, 1.5]})["step"].values.tolist() == [0, 1.5]
+    with pytest.raises(ValueError, match="same names and shapes"):
+        rd.sweep(lambda model: np.ones(int(model.gain)), MODEL, {"gain": [1, 3]})
+
+
+@pytest.mark.parametrize("gains", [[1.0, 2.0, 3.0], [1.0]])
+def test_an_invalid_model_built_by_the_function_marks_its_point(gains, either_path):
+    def level(model):
+        return rd.critical_feedback(model.replace(gain=model.gain - 1.7))
+
+    data = rd.sweep(level, MODEL, {"gain": gains})
+    assert data["status"].values.tolist() == ["invalid", "success", "success"][: len(gains)]
+    np.testing.assert_allclose(data["level"], [np.nan, 0, 0.195822866873][: len(gains)])
+
+
+def test_masked_grid_values_are_invalid_points():
+    data = rd.sweep(product, MODEL, {"gain": np.ma.array([1.0, 2.0], mask=[False, True])})
+    assert data["status"].values.tolist() == ["success", "invalid"] and np.isnan(data["gain"][1])
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "words"),
+    [
+        (rd.Sinusoid(1, 20), "target", "sweep target.amplitude or"),
+        (jnp.sin, "target", "moves in time"),
+        ([1.0, 2.0], "target", r"shape \(2,\)"),
+        (rd.Sinusoid([1, 2], 20), "target.amplitude", r"shape \(2,\)"),
+        (rd.Sampled([0, 1], [1, 2]), "target.values", r"shape \(2,\)"),
+    ],
+)
+def test_a_number_never_replaces_a_signal_or_a_vector(target, name, words):
+    model = MODEL.replace(target=target)
+    with pytest.raises(ValueError, match=words):
+        rd.sweep(product, model, {name: [0.5, 1]})
+    with pytest.raises(ValueError, match="target"):
+        rd.find(product, model, name, 1)
+
+
+def test_reasons_come_from_inside_the_function():
+    grid = {"gain": [1.3, 3.0], "weight_decay": [0, 0.01]}
+
+    def statuses(function):
+        return rd.sweep(function, MODEL, grid)["status"].values.tolist()
+
+    def handled(model):
+        return jnp.nan_to_num(rd.critical_time(model, throw=False), posinf=0)
+
+    reasons = [["success", "needs_t_max"], ["never", "needs_t_max"]]
+    assert statuses(lambda model: 2 * rd.critical_time(model)) == reasons
+    assert statuses(lambda model: rd.critical_time(model, throw=False)) == reasons
+    assert statuses(lambda model: rd.critical_time(model) < 100)[0] == reasons[0]
+    assert statuses(lambda model: rd.critical_time(model, 1.0))[0] == ["not_by_t_max"] * 2
+    assert statuses(handled) == [["success"] * 2] * 2
+
+
+@pytest.mark.slow
+def test_reasons_come_from_inside_the_users_own_jit():
+    function = jax.jit(lambda model: 2 * rd.critical_time(model))
+    data = rd.sweep(function, MODEL, {"gain": [3.0], "weight_decay": [0, 0.01]})
+    assert data["status"].values.tolist() == [["never", "needs_t_max"]]
+
+
+@pytest.mark.slow
+def test_batches_keep_reasons_and_retry_as_plain_calls(accelerator):
+    grid = {"gain": [1.3, 12.0, -1], "target": [1, 20], "weight_decay": [0, 0.01]}
+    data = rd.sweep(lambda model: 2 * rd.critical_time(model), MODEL, grid)
+    assert data["status"].values[:, 0, 0].tolist() == ["success", "never", "invalid"]
+    assert data["status"].values[0, 0, 1] == "needs_t_max"
+    expected = 2 * rd.critical_time(MODEL.replace(gain=12, target=20))
+    assert_close(data["value"][1, 1, 0], expected, 1e-9)
+
+
+def test_batches_run_from_costly_to_cheap(accelerator, chunks):
+    rd.sweep(product, MODEL, {"learning_rate": np.linspace(1, 0.01, 2 * 8192)})
+    assert [lanes for lanes, _ in chunks] == [8192, 8192]
+    assert chunks[0][1] + chunks[1][1] == list(range(2 * 8192))[::-1]
+
+
+def test_chunks_fit_the_memory_and_shared_arrays_count_once(accelerator, chunks, monkeypatch):
+    monkeypatch.setattr(machine, "available_memory", lambda: 2e6)
+    matrix, gains = jnp.ones((500, 500)), np.linspace(1, 2, 1000)
+    data = rd.sweep(lambda model: matrix @ jnp.full(500, model.gain), MODEL, {"gain": gains})
+    np.testing.assert_allclose(data["value"][:, 0], 500 * gains)
+    assert all(100 < lanes < 2e6 / (8 * 500) for lanes, _ in chunks)
+
+
+def test_a_chunk_that_runs_out_of_memory_is_halved(accelerator, monkeypatch):
+    tried, run = [], Batches._run
+
+    def cramped(self, program, lanes, indices):
+        tried.append(lanes)
+        if lanes > 3:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return run(self, program, lanes, indices)
+
+    monkeypatch.setattr(Batches, "_run", cramped)
+    np.testing.assert_allclose(rd.sweep(product, MODEL, GRID)["product"], np.outer(*GRID.values()))
+    assert tried == [12, 6, 3, 3, 3, 3]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_memory_guard_covers_what_a_sweep_takes(stored, tmp_path, monkeypatch):
+    grid, asked = {"gain": np.linspace(-1, 2, 400), "learning_rate": np.linspace(0, 1, 250)}, []
+    rd.sweep(product, MODEL, grid)
+    monkeypatch.setattr(grids, "require_bytes", lambda _, needed, *__: asked.append(needed))
+    tracemalloc.start()
+    rd.sweep(product, MODEL, grid, tmp_path if stored else None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < max(asked)
+
+
+@pytest.mark.core
+def test_settings_of_this_thread_reach_the_workers(float32, either_path):
+    enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+    with enable_x64(True):
+        data = rd.sweep(product, rd.Model(1.3), GRID)
+    np.testing.assert_allclose(data["product"], np.outer(*GRID.values()), 1e-15)
+
+
+def test_batched_lapack_calls_leave_a_core_free():
+    threads = set()
+
+    def spectrum(model):
+        threads.add(threading.current_thread())
+        time.sleep(0.01)
+        return jnp.linalg.eigvalsh(model.gain * jnp.ones((2, 3, 3))).max()
+
+    data = rd.sweep(spectrum, MODEL, GRID)
+    np.testing.assert_allclose(data["spectrum"][:, 0], 3 * np.array(GRID["gain"]))
+    assert len(threads) <= 1 + max(machine.cores() - 1, 1)  # the first point has its own
+
+
+def test_ctrl_c_stops_the_workers_and_keeps_finished_points(tmp_path):
+    finished, lock, before = [], threading.Lock(), set(threading.enumerate())
+
+    def endless(model):
+        with lock:
+            if len(finished) < 5:
+                finished.append(model.gain)
+                return model.gain
+            time.sleep(0.1)  # for other workers to hand in their points
+            _thread.interrupt_main()
+            while True:
+                time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        rd.sweep(endless, MODEL, GRID, tmp_path, chunk_size=100)
+    assert sum(xarray.load_dataset(f).sizes["point"] for f in tmp_path.glob("chunks/*.nc")) == 5
+    for thread in set(threading.enumerate()) - before:
+        if type(thread) is threading.Thread:
+            thread.join(30)
+            assert not thread.is_alive()

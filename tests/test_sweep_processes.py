@@ -29,6 +29,21 @@ def stored(folder):
     return {int(p) for f in folder.glob("chunks/*.nc") for p in xarray.load_dataset(f)["point"]}
 
 
+def computed(output):
+    """The points that a worker says it computed."""
+    places = [line.split()[1:] for line in output.splitlines() if line.startswith("computed")]
+    gains, targets = GRID["gain"].tolist(), GRID["target"]
+    return {3 * gains.index(float(gain)) + targets.index(float(y)) for gain, y in places}
+
+
+def check_only_missing_are_computed(folder):
+    finished = stored(folder)
+    points = computed(python(WORKER, folder, "--log").stdout)
+    assert points | finished == set(range(21)) != finished
+    assert len(points & finished) <= 6  # the first point, and those that check the store
+    check_result(folder)
+
+
 def check_result(folder, function=lambda model: rd.critical_feedback(model) / model.target):
     models = [
         [rd.Model(g, 0.1, y, initial_variance=1.0) for y in GRID["target"]] for g in GRID["gain"]
@@ -42,12 +57,19 @@ def check_result(folder, function=lambda model: rd.critical_feedback(model) / mo
 
 def test_a_killed_sweep_computes_only_what_is_missing(tmp_path):
     with start(tmp_path, "--log", "--chunk", 1) as process:
-        while len(list(tmp_path.glob("chunks/*.nc"))) < 5 and process.poll() is None:
+        while len(list(tmp_path.glob("chunks/*.nc"))) < 10 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(signal.SIGKILL)
-    finished = stored(tmp_path)
-    assert 5 <= len(finished) < 21
-    assert python(WORKER, tmp_path, "--log").stdout.count("computed") == 21 - len(finished)
+    assert len(stored(tmp_path)) >= 10
+    check_only_missing_are_computed(tmp_path)
+
+
+@pytest.mark.slow
+def test_two_independent_writers_share_a_store(tmp_path):
+    processes = [start(tmp_path, "--log", "--chunk", chunk) for chunk in (1, 2)]
+    for process in processes:
+        process.communicate(timeout=200)
+    assert [process.returncode for process in processes] == [0, 0]
     check_result(tmp_path)
 
 
@@ -59,13 +81,12 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
     failed = python(WORKER, tmp_path, "--log", "--file-limit", 2000, check=False)
     assert failed.returncode and "the same call resumes" in failed.stderr.splitlines()[-1]
     assert stored(tmp_path) == before and len(list(tmp_path.glob("chunks/*"))) == 18
-    assert python(WORKER, tmp_path, "--log").stdout.count("computed") == 3
-    check_result(tmp_path)
+    check_only_missing_are_computed(tmp_path)
 
 
 @pytest.mark.core
 def test_virtual_devices_and_an_uneven_batch(tmp_path):
-    python(WORKER, tmp_path, "--devices", 4, "--chunk", 8)
+    python(WORKER, tmp_path, "--devices", 4, "--chunk", 8, "--batches")
     check_result(tmp_path, rd.critical_time)
 
 
@@ -76,12 +97,12 @@ def test_two_processes_share_a_sweep_and_one_resumes_it(tmp_path):
     processes = [start(tmp_path, "--log", "--port", port, "--rank", rank) for rank in (0, 1)]
     outputs = [process.communicate(timeout=200)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0]
-    assert [output.count("computed") for output in outputs] == [11, 10]
+    shares = [set(range(rank, 21, 2)) for rank in (0, 1)]
+    for output, share in zip(outputs, shares, strict=True):
+        assert share <= computed(output) and len(computed(output) - share) <= 5
     assert len({line for output in outputs for line in output.splitlines() if "sum" in line}) == 1
     check_result(tmp_path)
 
     next(tmp_path.glob("chunks/*.nc")).unlink()
-    missing = 21 - len(stored(tmp_path))
-    assert python(WORKER, tmp_path, "--log").stdout.count("computed") == missing > 0
-    check_result(tmp_path)
+    check_only_missing_are_computed(tmp_path)
     assert np.array_equal(sorted(stored(tmp_path)), np.arange(21))

@@ -199,6 +199,7 @@ def sweep(
     Args:
         file: A TOML file with these settings, [model] and [grid]. Flags override its settings.
         grid: NAME=1,2,3 or NAME=START:STOP:COUNT, with :log for geometric spacing. Repeatable.
+            With a period, target is the amplitude.
         function: The quantity. By default critical_time.
         method: For critical_time.
         t_max: The latest time of interest, or the time of final_output.
@@ -238,11 +239,19 @@ def _run_sweep(settings: dict[str, Any], distributed: bool) -> int:
 
     if distributed:
         jax.distributed.initialize()
-    model = ModelOptions(**settings.get("model", {})).build()
+    options = ModelOptions(**settings.get("model", {}))
+    if "period" in settings["grid"] and options.period is None:
+        options = dataclasses.replace(options, period=1.0)  # any will do, as every point sets it
+    labels = {options.parameter(label): label for label in settings["grid"]}
+    if len(labels) < len(settings["grid"]):
+        raise ValueError(f"two of {', '.join(settings['grid'])} are one parameter; keep one")
+    model, grid = options.build(), {key: settings["grid"][label] for key, label in labels.items()}
     name, method = settings.get("function", "critical_time"), settings.get("method", "two_time")
     quantity = quantity_function(name, method, settings.get("t_max"), settings.get("level"))
     store, size = settings.get("store"), settings.get("chunk_size")
-    data = sweep_quietly(quantity, model, settings["grid"], store, size, None)
+    data = sweep_quietly(quantity, model, grid, store, size, None)
+    data = data.rename({key: label for key, label in labels.items() if key != label})
+    data.attrs = {key: value for key, value in data.attrs.items() if key not in data.dims}
     data.attrs |= {key: settings[key] for key in ("method", "t_max", "level") if key in settings}
     if jax.process_index() == 0:
         save_table(data, output)
@@ -281,12 +290,7 @@ def find(
     """
     built, name = model.build(), parameter.replace("-", "_")
     quantity = quantity_function(function, method, t_max, level)
-    root = rd.find(
-        lambda model: quantity(model)[function], built, name, value, bracket=bracket, throw=False
-    )
-    if root.status == "not_finite":
-        quantity(built)  # raises with the reason
-    root.status.check()
+    root = rd.find(quantity, built, model.parameter(name), value, bracket=bracket)
     print(f"{name} = {root.parameter:.7g} gives {function} = {value:g} ({root.solves} solves)")
 
 
@@ -300,6 +304,7 @@ def figures(folder: Path = Path("figures"), /, *, quick: bool = False, seed: See
         seed: Fixes the random draws.
     """
     folder.mkdir(parents=True, exist_ok=True)
+    check_destination(folder / "1-transition.png", FIGURES)
     model = PAPER.build()
     from .figures import argument
 

@@ -1,11 +1,11 @@
-"""The flags that describe a model, and the setup that every command starts with."""
+"""The flags that describe a model."""
 
 import dataclasses
-import os
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import platformdirs
 from cyclopts import Parameter
+
+import rnn_dmft as rd
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -44,10 +44,16 @@ class ModelOptions:
     weight_decay: float = 0.0
     learning_stop: float | None = None
 
-    def build(self) -> "Model":
-        start_jax()
-        import rnn_dmft as rd
+    def parameter(self, name: str) -> str:
+        """The name in the built model of the parameter that a flag of this name sets."""
+        sinusoid = {"target": "target.amplitude", "period": "target.period"}
+        if name == "period" and self.period is None:
+            raise ValueError("the target is constant; give --period a value to start from")
+        return name if self.period is None else sinusoid.get(name, name)
 
+    def build(self) -> "Model":
+        """The model, in the precision that every command uses."""
+        rd.setup()
         fields = dataclasses.asdict(self)
         period, target = (
             fields.pop("period"),
@@ -60,17 +66,3 @@ class ModelOptions:
 
 
 PAPER = ModelOptions()
-
-
-def start_jax() -> None:
-    """Turn on float64 and a compilation cache, unless JAX's own variables say otherwise."""
-    import jax
-
-    defaults = {
-        "jax_enable_x64": True,
-        "jax_compilation_cache_dir": str(platformdirs.user_cache_path("rnn-dmft")),
-        "jax_persistent_cache_min_compile_time_secs": 0,
-    }
-    for name, value in defaults.items():
-        if name.upper() not in os.environ:
-            jax.config.update(name, value)

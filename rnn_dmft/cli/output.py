@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..files import netcdf_bytes, write_atomically
+from ..files import netcdf_bytes, require_writable, write_atomically
 
 if TYPE_CHECKING:
     import xarray
@@ -20,6 +20,7 @@ def check_destination(path: Path | None, suffixes: tuple[str, ...]) -> None:
         raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    require_writable(path)
 
 
 def save_table(data: "xarray.Dataset", path: Path | None) -> None:

@@ -18,10 +18,9 @@ Method = Literal["two_time", "quasi_static"]
 
 def quantity_function(
     name: Quantity, method: Method, t_max: float | None, level: float | None
-) -> Callable[[Any], dict[str, Any]]:
-    """A function whose result holds the quantity under its name, and a status if there is one."""
+) -> Callable[[Any], Any]:
+    """A function that gives the quantity, and bears its name."""
     from ..checks import MOMENT, NON_NEGATIVE, as_scalar
-    from ..theory.times import crossing
 
     if name == "crossing_time" and level is None:
         raise ValueError("crossing_time needs a level, the size of the output to reach")
@@ -32,21 +31,19 @@ def quantity_function(
     as_scalar("t_max", t_max or 0, MOMENT)
     as_scalar("level", level or 0, NON_NEGATIVE)
 
-    def quantity(model: Any) -> dict[str, Any]:
+    def quantity(model: Any) -> Any:
         match name:
             case "critical_time":
-                found = rd.transition(model, t_max, method)
-                return {name: found.time, "status": found.status}
+                value = rd.critical_time(model, t_max, method)
             case "crossing_time":
-                time, status = crossing(model, level or 0, t_max)
-                return {name: time, "status": status}
+                value = rd.crossing_time(model, level or 0, t_max)
             case "final_output":
-                solution = rd.solve(model, [t_max or 0])
-                return {name: solution.output[0], "status": solution.status}
+                value = rd.solve(model, [t_max or 0]).output[0]
             case "lyapunov":
-                state = rd.stationary(model, model.constant_target("lyapunov"))
-                return {name: state.lyapunov, "status": state.status}
-        return {name: getattr(rd, name)(model)}
+                value = rd.stationary(model, model.constant_target("lyapunov")).lyapunov
+            case _:
+                value = getattr(rd, name)(model)
+        return value
 
     quantity.__name__ = name
     return quantity

@@ -1,103 +1,131 @@
-"""Run one compiled chunk after another, on every core or device of this process."""
+"""The choice between plain calls and batches, and the work of filling a sweep's table."""
 
-import concurrent.futures
-import functools
-import itertools
-import os
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
-import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..checks import available_memory, require_memory
-from ..numerics.arrays import working_dtype
-from .selection import Varied
+from .. import machine
+from ..status import code
+from ..theory.driver import default_tolerance
+from .batches import Batches
+from .calls import SILENT
+from .columns import Row
+from .points import Points, unexplained, workers
+from .table import Table
+from .threads import in_threads
 
-Values = dict[str, np.ndarray]
+ACCELERATOR_LANES = 8192
+LOOPING_LANES, STRAIGHT_LANES = 32, 4096  # on a CPU, where looping lanes wait for the slowest
+RETRIED = [code("history_full"), code("activation_unresolved")]  # a plain call can mend these
 
-ACCELERATOR_LANES = 1024
-LIVE_ARRAYS = 32  # a point's memory is taken to be this many of its largest array
-LAPACK = {"lu", "triangular_solve", "cholesky", "eig", "eigh", "svd", "qr", "geqrf", "schur"}
+# In seconds: a call that is mostly Python, and what one operation takes to compile.
+QUICK, COMPILING = 2e-3, 2e-4
 
 
 class Dispatcher:
-    """Maps a function over the points of a grid, whose values `values_at` gives by flat index.
+    """Computes points into a table, and calls `watch` several times a second meanwhile.
 
-    A chunk is one `vmap`, sharded over the local devices. On a CPU `vmap` makes a solve no
-    cheaper and its lanes wait for the slowest. So there a chunk is by default one point, unless
-    the program is tiny, and one thread per core takes the next chunk as soon as it is free.
+    An accelerator runs batches. A CPU makes plain calls on a thread for each core, since `vmap`
+    makes a solve no cheaper there, unless the first points show that compiling would pay.
     """
 
     def __init__(
-        self, function: Varied, values_at: Callable[[Any], Values], points: int, size: int | None
+        self, points: Points, table: Table, chunk_size: int | None, watch: Callable[[], Any]
     ) -> None:
-        devices, program = jax.local_devices(), function.captured.program.summary
-        on_cpu = devices[0].platform == "cpu"
-        fitting = max(int(available_memory() / (LIVE_ARRAYS * program.largest + 1)), 1)
-        if size is None:
-            # `unvmap_any` marks the adaptive loops of the solver and of diffrax.
-            tiny = program.largest < 2**18 and "unvmap_any" not in program.primitives
-            lanes = (32 if tiny else 1) if on_cpu else ACCELERATOR_LANES
-            size = len(devices) * min(lanes, fitting)
-        lanes = -(-min(size, points) // len(devices))
-        numbers = lanes * program.largest / working_dtype().itemsize
-        require_memory(f"a chunk of {size} points", numbers, "pass a smaller chunk_size")
-        self.size = lanes * len(devices)
-        # jaxlib's batched LAPACK calls wait on a free core, for ever if there is none.
-        cores = _cores() - bool(LAPACK & program.primitives)
-        self.workers = max(min(cores // len(devices), fitting // self.size), 1) if on_cpu else 1
+        self.points, self.table, self.chunk_size, self.watch = points, table, chunk_size, watch
 
-        mesh = Mesh(np.array(devices), "points") if len(devices) > 1 else None
-        leaves, structure = jax.tree.flatten(function)
-        self._leaves = jax.device_put(leaves, mesh and NamedSharding(mesh, PartitionSpec()))
-        self._values_at, self._dtype = values_at, working_dtype()
-        example = self._inputs(np.zeros(1, int))
-        self._compiled = _chunk.lower(structure, mesh, self._leaves, example).compile()
+    def compute(self, indices: np.ndarray) -> None:
+        batches = None
+        if indices.size and machine.on_accelerator():
+            batches = self._batches(ACCELERATOR_LANES, indices.size, even=True)
+        elif indices.size > 16 * machine.cores():
+            # Points of middling cost, so that they speak for the rest.
+            middle = indices.size // 2 + np.arange(3)
+            batches = self._batches_that_pay(indices[middle], indices.size)
+            indices = np.delete(indices, middle)
+        if batches is not None:
+            indices = self._in_batches(batches, indices)
+        if indices.size:
+            count = workers(self.points.memory) if indices.size > 1 else 1
+            in_threads(self._plainly, indices, count, self.watch)
 
-    def _inputs(self, indices: np.ndarray) -> Values:
-        values = self._values_at(indices[np.minimum(np.arange(self.size), len(indices) - 1)])
-        return {name: value.astype(self._dtype) for name, value in values.items()}
+    def _plainly(self, index: int) -> None:
+        self.table.add(np.array([index]), self.table.parts(self.points.at(index)))
 
-    def _compute(self, indices: np.ndarray) -> tuple[np.ndarray, Any]:
-        results = self._compiled(self._leaves, self._inputs(indices))
-        return indices, jax.tree.map(lambda leaf: np.asarray(leaf)[: len(indices)], results)
+    def _batches(self, lanes: int, count: int, even: bool = False) -> Batches:
+        """With `even`, chunks shrink to equal sizes, so that the last is not mostly padding."""
+        devices = len(machine.devices())
+        if self.chunk_size:
+            lanes = math.ceil(min(self.chunk_size, count) / devices)
+        elif even:
+            lanes = math.ceil(count / math.ceil(count / (lanes * devices)) / devices)
+        assert self.points.traced is not None
+        return Batches(self.points.traced, self.points.grid, lanes)
 
-    def map(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-        """Each chunk's indices and results, in the order in which they finish."""
-        chunks = (indices[start : start + self.size] for start in range(0, len(indices), self.size))
-        pool, running = concurrent.futures.ThreadPoolExecutor(self.workers), set()
-        try:
-            while True:
-                # A queue keeps the workers busy while this thread writes to the store.
-                for chunk in itertools.islice(chunks, 16 * self.workers - len(running)):
-                    running.add(pool.submit(self._compute, chunk))
-                if not running:
-                    return
-                done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
-                yield from (future.result() for future in done)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _in_batches(self, batches: Batches, indices: np.ndarray) -> np.ndarray:
+        """Returns the points that deserve a plain call."""
+        again = [indices[:0]]
+
+        def chunks() -> Iterator[np.ndarray]:
+            start = 0
+            while start < indices.size:
+                yield (chunk := indices[start : start + batches.size])
+                start += chunk.size
+
+        def work(chunk: np.ndarray) -> None:
+            while chunk.size:
+                taken, rows = batches(chunk)
+                parts, hidden = self.table.parts(rows), unexplained(rows)
+                retry = np.isin(parts[0], RETRIED)
+                if hidden.any() and self.points.hides_verdicts:
+                    retry |= hidden
+                if retry.any():
+                    again.append(taken[retry])
+                self.table.add(taken[~retry], [part[~retry] for part in parts])
+                chunk = chunk[taken.size :]
+
+        in_threads(work, chunks(), workers(batches.memory, batches.devices), self.watch)
+        return np.concatenate(again)
+
+    def _batches_that_pay(self, trials: np.ndarray, count: int) -> Batches | None:
+        """Compute the trial points, and from their cost decide how to do `count` of them."""
+        rows, times = [], []
+        for index in trials:
+            row, seconds = self.points.alone(index, self.watch)
+            self.table.add(np.array([index]), self.table.parts(row))
+            rows, times = [*rows, row], [*times, seconds]
+        valid = [each for each, row in zip(times, rows, strict=True) if row is not None]
+        seconds = min(valid or times)
+        quick, total = seconds < QUICK, seconds * count
+        # Tracing a solver takes a second, and gains nothing unless Python is the larger cost.
+        solves = not quick and any(row and row.heard.worst[0] != SILENT for row in rows)
+        if total < (60 if solves else 0.3) or (function := self.points.traced) is None:
+            return None
+        if total < (1 if quick else 8) * COMPILING * len(function.equations()):
+            return None
+        lanes = (LOOPING_LANES if function.iterates() else STRAIGHT_LANES) if quick else 1
+        batches, verdict = self._batches(lanes, count), []
+
+        def compare(_: int) -> None:
+            found = [batches(trials[n : n + 1])[1] for n in range(len(trials))]
+            start = time.perf_counter()
+            batches(trials)
+            faster = (time.perf_counter() - start) / batches.size < 0.7 * seconds
+            verdict.append(faster and all(map(_alike, rows, found)))
+
+        in_threads(compare, [0], 1, self.watch)
+        return batches if verdict[0] else None
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _chunk(structure: Any, mesh: Mesh | None, leaves: list[Any], values: Values) -> Any:
-    def batch(leaves: list[Any], values: Values) -> Any:
-        function = jax.tree.unflatten(structure, leaves)
-        if len(next(iter(values.values()))) > 1:
-            return jax.vmap(function)(values)
-        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda x: x[0], values)))
-
-    if mesh is None:
-        return batch(leaves, values)
-    split = PartitionSpec("points")
-    specs = {"in_specs": (PartitionSpec(), split), "out_specs": split}
-    return jax.shard_map(batch, mesh=mesh, check_vma=False, **specs)(leaves, values)
-
-
-def _cores() -> int:
-    """The cores that this process may use, which under Slurm are not all the machine's."""
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+def _alike(plain: Row | None, batched: Row) -> bool:
+    """A trace freezes what Python does afresh in each plain call, such as drawing a number."""
+    if plain is None or batched.judged()[0][0] in RETRIED:
+        return True
+    margin = 100 * default_tolerance()
+    return plain.axes == batched.axes and all(
+        np.allclose(first, second, margin, margin, equal_nan=True)
+        for first, second in zip(plain.judged()[1:], batched.judged()[1:], strict=True)
+    )

@@ -6,19 +6,22 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optimistix
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from ..checks import FINITE, POSITIVE, as_count, as_scalar
 from ..model.model import Model, as_model, in_working_precision
 from ..numerics.arrays import select
+from ..numerics.compiling import compiled, is_plain, repeat
 from ..numerics.roots import implicit
 from ..results import Columns, Result
 from ..status import Status
 from ..theory.driver import default_tolerance, masked
-from .guarded_newton import GuardedNewton
-from .selection import Varied, as_limits, parameter_name, scalar_function
+from .calls import Varied, changed, is_transformed
+from .guarded_newton import GuardedNewton, Search
+from .objective import Objective, slope_of
+from .selection import as_limits, parameter_name
 
 
 class Root(Result):
@@ -68,7 +71,7 @@ def find(
         tolerance: of the parameter, relative. By default 1e-6 in float64 and 1e-4 in float32.
         max_steps: the most evaluations to spend.
         throw: raise on failure. Otherwise, and under `jit` or `vmap`, give NaN and the status
-            "no_solution", "jump" or "not_finite".
+            "no_solution", "jump", or the reason for which the function itself failed.
     """
     model = in_working_precision(as_model(model))
     name = parameter_name(model, name)
@@ -82,28 +85,66 @@ def find(
         value=as_scalar("value", value, FINITE),
         rtol=as_scalar("tolerance", tolerance, POSITIVE),
     )
-    varied = scalar_function("function", function, model, [name])
-    root = _find(varied, model, name, solver, as_count("max_steps", max_steps))
+    objective, limit = (
+        Objective("function", function, model, [name]),
+        as_count("max_steps", max_steps),
+    )
+    if is_transformed():
+        root = _find_traced(
+            Varied(objective.call, model, objective.examples), model, name, solver, limit
+        )
+    else:
+        root = _find_plainly(objective, model, name, solver, limit)
     root.status.check(throw)
     return root
 
 
-@eqx.filter_jit
-def _find(function: Varied, model: Model, name: str, solver: GuardedNewton, limit: int) -> Root:
-    def evaluate(parameter: Array, function: Varied) -> Array:
-        return function({name: parameter})
+_step = compiled(GuardedNewton.step)
 
+
+def _search(evaluate: Callable, solver: GuardedNewton, start: Any, limit: int) -> Search:
+    """`evaluate` takes the parameter to the function's value, slope and status code."""
+
+    def step(search: Search) -> Search:
+        search = _step(solver, search, *evaluate(search.trial))
+        return jax.device_get(search) if is_plain(search) else search
+
+    def going(search: Search) -> Any:
+        return ~(search.converged | search.exhausted) & (search.solves < limit)
+
+    return repeat(going, step, solver.init(start))
+
+
+def _find_plainly(
+    objective: Objective, model: Model, name: str, solver: GuardedNewton, limit: int
+) -> Root:
+    start = np.clip(np.asarray(model.parameters()[name]), solver.low, solver.high)
+    search = _search(lambda x: objective.with_slope({name: x}), solver, start, limit)
+    if int(search.verdict) == 0:
+        model = model.replace(**{name: search.trial})
+    else:
+        model = changed(model, {name: np.nan * start})[0]
+    solves, verdict = jax.device_put((search.solves, search.verdict))
+    return Root(model, name, model.parameters()[name], solves, Status(verdict))
+
+
+@eqx.filter_jit
+def _find_traced(
+    function: Varied, model: Model, name: str, solver: GuardedNewton, limit: int
+) -> Root:
     start = jnp.clip(model.parameters()[name], solver.low, solver.high)
     fixed_solver, fixed_start, fixed = jax.lax.stop_gradient((solver, start, function))
-    solution = optimistix.root_find(
-        evaluate, fixed_solver, fixed_start, fixed, max_steps=limit, throw=False
-    )
-    search = jax.lax.stop_gradient(solution.state)
+
+    def evaluate(parameter: Array) -> tuple[Array, Array, Array]:
+        value, slope, heard = slope_of(fixed, {name: parameter})
+        return value, slope, heard.status(jnp.isnan(value), jnp.isinf(value))
+
+    search = _search(evaluate, fixed_solver, fixed_start, limit)
     valid = model.valid() & FINITE.holds(solver.value) & (solver.low < solver.high)
-    status = Status.first(invalid=~valid).then(search.verdict())
+    status = Status.first(invalid=~valid).then(Status(search.verdict))
 
     # A failed search may have ended where the function is slow, or has no derivative.
     found = select(status.ok, search.trial, fixed_start)
-    found = implicit(lambda parameter: evaluate(parameter, function) - solver.value, found)
+    found = implicit(lambda parameter: function({name: parameter})[0] - solver.value, found)
     found = masked(status, found, (function, solver.value))
     return Root(model.replace(**{name: found}), name, found, search.solves, status)

@@ -4,23 +4,23 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from ..checks import POSITIVE, as_count, as_scalar
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import concrete, epsilon, select
+from ..numerics.arrays import epsilon, working_dtype
 from ..progress import progress_bar
 from ..results import Result
-from ..status import Status
+from ..status import ANSWERS, Status, code
 from ..theory.driver import default_tolerance
-from .selection import Varied, as_limits, parameter_name, scalar_function
+from .calls import NOT_FINITE, Values, is_transformed
+from .objective import Objective
+from .optimizers import Stepper
+from .selection import as_limits, parameter_name
 
-Values = dict[str, Array]
 MOST_RETREATS = 12
 ADAM = optax.adam(0.05)
 
@@ -37,7 +37,7 @@ class Fit(Result):
     model: Model
     loss: Array
     losses: Array
-    history: Values
+    history: dict[str, Array]
     status: Status
 
     def _summary(self) -> dict[str, object]:
@@ -48,19 +48,56 @@ class Fit(Result):
 class Chart(NamedTuple):
     """The optimizer's coordinate for one parameter: its logarithm, if it is positive by nature."""
 
-    logarithmic: Array
-    low: Array
-    high: Array
+    logarithmic: bool
+    low: np.ndarray
+    high: np.ndarray
 
-    def coordinate(self, value: Array) -> Array:
-        return jnp.where(self.logarithmic, jnp.log(value), value)
+    def coordinate(self, value: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(value) if self.logarithmic else value
 
-    def value(self, coordinate: Array) -> Array:
-        growth = jnp.exp(jnp.where(self.logarithmic, coordinate, 0))
-        return jnp.where(self.logarithmic, growth, coordinate)
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            value = np.exp(coordinate) if self.logarithmic else coordinate
+        return np.clip(value, self.low, self.high)
 
-    def confine(self, coordinate: Array) -> Array:
-        return jnp.clip(coordinate, self.coordinate(self.low), self.coordinate(self.high))
+    def confine(self, coordinate: np.ndarray) -> np.ndarray:
+        return np.clip(coordinate, self.coordinate(self.low), self.coordinate(self.high))
+
+
+class Landscape:
+    """The loss in the optimizer's coordinates. It remembers a line search's last point."""
+
+    def __init__(self, objective: Objective, charts: dict[str, Chart]) -> None:
+        self.objective, self.charts, self._latest = objective, charts, {}
+
+    def confine(self, point: Values) -> Values:
+        return {name: self.charts[name].confine(x) for name, x in point.items()}
+
+    def at(self, point: Values) -> tuple[Any, Values, Any]:
+        """The loss, its gradient, and a status code."""
+        values = {name: self.charts[name].value(x) for name, x in point.items()}
+        if (key := b"".join(values[name].tobytes() for name in self.charts)) not in self._latest:
+            self._latest = {key: self.objective.with_gradient(values)}
+        loss, slopes, status = self._latest[key]
+        gradient = {
+            name: slope * values[name] if self.charts[name].logarithmic else slope
+            for name, slope in slopes.items()
+        }
+        return loss, gradient, status
+
+    def free(self, point: Values, gradient: Values) -> Values:
+        """A coordinate that is pressed against its bound has nothing to teach the optimizer."""
+        nudged = self.confine(
+            {name: x - 1e-3 * (1 + abs(x)) * np.sign(gradient[name]) for name, x in point.items()}
+        )
+        return {name: gradient[name] * (nudged[name] != x) for name, x in point.items()}
+
+    def confined(self, point: Values) -> tuple[Any, Values]:
+        """The loss and its gradient anywhere, level beyond the bounds."""
+        inside = self.confine(point)
+        loss, gradient, _ = self.at(inside)
+        return loss, {name: gradient[name] * (inside[name] == x) for name, x in point.items()}
 
 
 def fit(
@@ -97,47 +134,58 @@ def fit(
     steps, patience = as_count("steps", steps), as_count("patience", patience)
     tolerance = max(default_tolerance(), 1e-5) if tolerance is None else tolerance
     tolerance = float(as_scalar("tolerance", tolerance, POSITIVE))
+    if is_transformed():
+        raise TypeError("fit runs a Python loop and cannot be traced; rd.find can")
     charts = _charts(model, [names] if isinstance(names, str) else names, bounds or {})
-    varied, start = scalar_function("loss", loss, model, charts), model.parameters()
-    point = {name: chart.confine(chart.coordinate(start[name])) for name, chart in charts.items()}
+    landscape = Landscape(Objective("loss", loss, model, charts), charts)
+    stepper, start = Stepper(optimizer, landscape.confined), jax.device_get(model.parameters())
+    point = landscape.confine({name: c.coordinate(start[name]) for name, c in charts.items()})
 
-    state, path, losses = optimizer.init(point), [], []
+    state, path, losses = stepper.init(point), {name: [] for name in charts}, []
+    reason: Any = 0  # the status code of the latest loss
     with progress_bar(steps, "fit", progress) as bar:
-        retreats, stride, settled, flat = 0, 1.0, False, True
+        retreats, stride, settled, flat, last = 0, 1.0, False, True, point
         while not settled and len(losses) < steps and retreats <= MOST_RETREATS:
-            value, slope, following, new_state = _step(varied, optimizer, charts, point, state)
-            if np.isfinite([value, slope]).all():
-                flat = flat and slope == 0 and value != 0
-                path.append(jax.device_get(point))
+            value, gradient, reason = landscape.at(point)
+            if all(np.isfinite(part).all() for part in (value, *gradient.values())):
+                flat = flat and value != 0 and not any(map(np.any, gradient.values()))
+                for name, x in point.items():
+                    path[name].append(x)
                 losses.append(float(value))
-                point, state, retreats = _towards(point, following, stride), new_state, 0
+                updates, state = stepper.update(
+                    state, point, value, landscape.free(point, gradient)
+                )
+                moved = {name: x + np.asarray(updates[name], x.dtype) for name, x in point.items()}
+                last, point, retreats = point, _towards(point, landscape.confine(moved), stride), 0
                 settled = _settled(path, losses, charts, patience, tolerance)
                 bar.set_postfix(loss=losses[-1], refresh=False)
                 bar.update()
-            elif path:
-                point, stride = _towards(path[-1], point, 0.5), stride if retreats else stride / 2
-                state, retreats = optimizer.init(point), retreats + 1  # momentum led it there
+            elif losses:
+                point, stride = _towards(last, point, 0.5), stride if retreats else stride / 2
+                state, retreats = stepper.init(point), retreats + 1  # momentum led it there
             else:
+                remedy = f" ({Status(reason).message})" if reason else ""
                 raise ValueError(
-                    f"the loss at the start is {float(value)}, and it and its gradient must be "
-                    "finite; call it on the model to see why, or start elsewhere"
+                    f"the loss at the start is {float(value)}{remedy}, and it and its gradient "
+                    "must be finite; mend that, or start elsewhere"
                 )
 
-    status = Status.first(not_finite=retreats > 0, flat=flat, too_many_iterations=not settled)
-    if not status.ok:
-        warnings.warn(f"fit gives its best model so far; {status.message}", stacklevel=2)
-    history = {
-        name: jnp.clip(chart.value(jnp.asarray(np.stack([p[name] for p in path]))), *chart[1:])
-        for name, chart in charts.items()
-    }
+    ending = "flat" if flat else "success" if settled else "too_many_iterations"
+    verdict = (reason if reason >= ANSWERS else NOT_FINITE) if retreats else code(ending)
+    status = Status(jax.device_put(np.int32(verdict)))
+    if verdict:
+        cause = f" ({Status(reason).message})" if retreats and 0 < reason < ANSWERS else ""
+        warnings.warn(f"fit gives its best model so far; {status.message}{cause}", stacklevel=2)
+    history = {name: chart.value(np.array(path[name])) for name, chart in charts.items()}
     best = int(np.argmin(losses))
     model = model.replace(**{name: values[best] for name, values in history.items()})
-    return Fit(model, jnp.asarray(losses[best]), jnp.asarray(losses), history, status)
+    series = np.array(losses, working_dtype())
+    least, series, history = jax.device_put((series[best], series, history))
+    return Fit(model, least, series, history, status)
 
 
-@jax.jit
 def _towards(start: Values, end: Values, fraction: float) -> Values:
-    return jax.tree.map(lambda a, b: b + (1 - fraction) * (a - b), start, end)
+    return {name: x + (1 - fraction) * (start[name] - x) for name, x in end.items()}
 
 
 def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> dict[str, Chart]:
@@ -149,53 +197,21 @@ def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> di
         raise ValueError(f"bounds names {unused[0]}, which is not among those fitted")
     charts = {}
     for name in names:
-        start, allowed = concrete(model.parameters()[name]), model.ranges()[name]
-        if start is None:
-            raise TypeError("fit runs a Python loop and cannot be traced; rd.find can")
+        start, allowed = np.asarray(model.parameters()[name]), model.ranges()[name]
         low, high = as_limits(f"bounds of {name}", bounds.get(name), allowed, (0, start.ndim))
         logarithmic = allowed.lower == 0 and np.all(np.maximum(start, low) > 0)
-        charts[name] = Chart(jnp.asarray(logarithmic), low, high)
+        charts[name] = Chart(bool(logarithmic), low, high)
     return charts
 
 
-@eqx.filter_jit
-def _step(
-    loss: Varied, optimizer: Any, charts: dict[str, Chart], point: Values, state: Any
-) -> tuple[Array, Array, Values, Any]:
-    """The loss at `point`, the length of its gradient, and the next point and state."""
-
-    def confined(point: Values) -> Values:
-        return {name: charts[name].confine(x) for name, x in point.items()}
-
-    @jax.jit  # traced once, though a line search calls it too
-    def objective(point: Values) -> Array:
-        return loss({name: charts[name].value(x) for name, x in point.items()})
-
-    value, gradient = jax.value_and_grad(objective)(point)
-    slope = optax.tree.norm(gradient)
-    finite = jnp.isfinite(value) & jnp.isfinite(slope)
-    # A coordinate that is pressed against its bound has nothing to teach the optimizer.
-    nudged = confined(
-        {name: x - 1e-3 * (1 + abs(x)) * jnp.sign(gradient[name]) for name, x in point.items()}
-    )
-    gradient = {
-        name: select(finite & (nudged[name] != x), gradient[name], 0.0) for name, x in point.items()
-    }
-    updates, state = optax.with_extra_args_support(optimizer).update(
-        gradient,
-        state,
-        point,
-        value=value,
-        grad=gradient,
-        value_fn=lambda x: objective(confined(x)),
-    )
-    return value, slope, confined(optax.apply_updates(point, updates)), state  # pyright: ignore
-
-
 def _settled(
-    path: list[Any], losses: list[float], charts: dict[str, Chart], patience: int, tolerance: float
+    path: dict[str, list],
+    losses: list[float],
+    charts: dict[str, Chart],
+    patience: int,
+    tolerance: float,
 ) -> bool:
-    if len(path) <= patience:
+    if len(losses) <= patience:
         return False
 
     def still(series: np.ndarray, unit: float) -> bool:
@@ -204,7 +220,7 @@ def _settled(
         return recent <= min(tolerance * unit, max(1e-3 * whole, 100 * epsilon() * unit))
 
     def arrived(name: str) -> bool:
-        series = np.stack([point[name] for point in path])
+        series = np.array(path[name])
         return still(series, 1 if charts[name].logarithmic else np.abs(series[[0, -1]]).max())
 
     return still(np.array(losses), abs(losses[-1])) or all(map(arrived, charts))

@@ -1,14 +1,13 @@
 """A scalar root finder for functions that span decades, and are flat or infinite in places."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import optimistix
+import numpy as np
 from jax import Array
 
-from ..numerics.arrays import epsilon, select
-from ..status import Status
+from ..numerics.arrays import epsilon, select, working_dtype
+from ..status import ANSWERS, code
 
 STRIDE = 3.0  # the longest step in log x
 
@@ -31,7 +30,9 @@ class Search(NamedTuple):
         walls: the nearest places on either side of `best` that were no better.
         moves: the lengths of the last two moves within the bracket.
         unit: the size of the function, against which a misfit counts as small.
-        failed_at_start: whether the function was NaN there, which then is the news to give.
+        failure: the function's status code at the start or, once there is a bracket, at its
+            latest failure inside it. That is the news to give if the search fails.
+        verdict: the status code of the search, were it to end now.
     """
 
     trial: Array
@@ -45,19 +46,11 @@ class Search(NamedTuple):
     solves: Array
     converged: Array
     exhausted: Array
-    failed_at_start: Array
-
-    def verdict(self) -> Status:
-        failed, bracketed = ~self.converged, ~jnp.isnan(self.other.x)
-        return Status.first(
-            not_finite=failed & ~bracketed & self.failed_at_start,
-            no_solution=failed & ~bracketed,
-            jump=failed & self.exhausted,
-            not_converged=failed,
-        )
+    failure: Array
+    verdict: Array
 
 
-class GuardedNewton(optimistix.AbstractRootFinder):
+class GuardedNewton(NamedTuple):
     """Solves f(x) = value for x from `low` to `high`, from a start between them.
 
     Newton's method in log f against log x is exact for a power law. Where it has no slope to
@@ -68,23 +61,25 @@ class GuardedNewton(optimistix.AbstractRootFinder):
     low: Array
     high: Array
     value: Array
-    rtol: Any
-    atol: ClassVar[float] = 0.0
-    norm: ClassVar[Any] = staticmethod(jnp.abs)
+    rtol: Array
 
-    def init(self, fn: Any, y: Array, *_: Any) -> Search:  # pyright: ignore
-        nowhere = Point(*jnp.full(3, jnp.nan))
-        walls, moves = jnp.array([-jnp.inf, jnp.inf]), jnp.full(2, jnp.inf)
-        zero, false = jnp.array(0), jnp.array(False)
-        unit = jnp.abs(self.value)
-        return Search(y, y, nowhere, nowhere, walls, moves, unit, zero, zero, false, false, false)
+    def init(self, y: Array) -> Search:
+        """Made with NumPy, so that a plain call has nothing to compile here."""
+        nan, inf = np.array([np.nan, np.inf], working_dtype())
+        nowhere, zero, false = Point(nan, nan, nan), np.int32(0), np.False_
+        walls, moves = np.array([-inf, inf]), np.array([inf, inf])
+        counts, flags = (zero, zero), (false, false)
+        fields = y, y, nowhere, nowhere, walls, moves, nan, *counts, *flags, zero, zero
+        return Search(*fields)  # pyright: ignore
 
-    def step(self, fn: Any, y: Array, args: Any, _: Any, state: Search, __: Any) -> Any:  # pyright: ignore
-        f, slope, aux = jax.jvp(lambda x: fn(x, args), (y,), (jnp.ones_like(y),), has_aux=True)
+    def step(self, state: Search, f: Array, slope: Array, status: Array) -> Search:
+        """Take in the function's value, slope and status code at `state.trial`."""
+        y, had_bracket = state.trial, ~jnp.isnan(state.other.x)
+        f = jnp.where(status < ANSWERS, f, jnp.nan)
         new = Point(y, f - self.value, self._newton(y, f, slope))
-        unit = jnp.where((state.unit == 0) & jnp.isfinite(f), jnp.abs(f), state.unit)
-        failed = jnp.where(state.solves == 0, jnp.isnan(f), state.failed_at_start)
-        state = state._replace(unit=unit, solves=state.solves + 1, failed_at_start=failed)
+        unit = jnp.where(state.solves == 0, jnp.abs(self.value), state.unit)
+        unit = jnp.where((unit == 0) & jnp.isfinite(f), jnp.abs(f), unit)
+        state = state._replace(unit=unit, solves=state.solves + 1)
         state = _absorb(state, new)
         state = select(jnp.isnan(state.other.x), self._explore(state), self._narrow(state, new))
 
@@ -96,14 +91,19 @@ class GuardedNewton(optimistix.AbstractRootFinder):
         converged = exact | (close & (jnp.abs(new.misfit) <= small))
         converged &= ~(state.exhausted & jnp.isnan(state.other.x))
         root = jnp.where(jnp.abs(new.next - y) <= self.rtol * size, new.next, y)
-        state = state._replace(trial=jnp.where(converged, root, state.trial), converged=converged)
-        return state.trial, state, aux
 
-    def terminate(self, fn: Any, y: Any, args: Any, _: Any, state: Search, __: Any) -> Any:  # pyright: ignore
-        return state.converged | state.exhausted, optimistix.RESULTS.successful
-
-    def postprocess(self, fn: Any, y: Array, aux: Any, *_: Any) -> Any:  # pyright: ignore
-        return y, aux, {}
+        bracketed = ~jnp.isnan(state.other.x)
+        telling = (state.solves == 1) | (had_bracket & jnp.isnan(f)) | (bracketed & ~had_bracket)
+        failure = jnp.where(telling, status, state.failure)
+        verdict = jnp.where(state.exhausted, code("jump"), code("not_converged"))
+        verdict = jnp.where(bracketed, verdict, code("no_solution"))
+        verdict = jnp.where(converged, 0, jnp.where(failure >= ANSWERS, failure, verdict))
+        return state._replace(
+            trial=jnp.where(converged, root, state.trial),
+            converged=converged,
+            failure=failure.astype(jnp.int32),
+            verdict=verdict.astype(jnp.int32),
+        )
 
     def _newton(self, x: Array, f: Array, slope: Array) -> Array:
         linear = x - (f - self.value) / slope
