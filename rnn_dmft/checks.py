@@ -36,7 +36,11 @@ class TooLarge(ValueError):
 def as_array(name: str, value: Any, allowed: Range, dimensions: tuple[int, ...] | None) -> Array:
     """`value` as a float array in the working precision, with one of the given ranks."""
     array = as_numbers(name, value, allowed, dimensions)
-    if isinstance(array, jax.core.Tracer):
+    traced = isinstance(array, jax.core.Tracer)
+    ready = isinstance(value, Array) and value.dtype == working_dtype() and not value.weak_type
+    if ready and (traced or not value.committed):  # converting costs more than the checks
+        return value
+    if traced:
         return jnp.asarray(array, working_dtype())
     with jax.ensure_compile_time_eval():  # a constant stays concrete inside the caller's jit
         return jnp.asarray(np.asarray(array, working_dtype()))
@@ -52,7 +56,10 @@ def as_numbers(name: str, value: Any, allowed: Range, dimensions: tuple[int, ...
     masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
     filled = jax.tree.map(_unmasked, value) if masked else value
     try:
-        array = jnp.asarray(filled) if traced else np.asarray(filled)
+        if isinstance(filled, jax.core.Tracer):
+            array = filled
+        else:
+            array = jnp.asarray(filled) if traced else np.asarray(filled)
     except ValueError as error:
         raise ValueError(f"{name} must be a regular array of numbers, got {value!r}") from error
     if array.dtype == object:

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..checks import as_numbers
 from ..model.model import Model
-from ..numerics.arrays import working_dtype
+from ..numerics.arrays import altered, working_dtype
 from ..status import ANSWERS
 from .calls import INVALID, SILENT, Function, Heard, Values, is_invalid_input, listen, untraceable
 from .selection import as_function
@@ -26,7 +27,7 @@ class Objective(Function):
     def __init__(self, role: str, function: Any, model: Model, names: Iterable[str]) -> None:
         examples = {name: model.parameters()[name] for name in names}
         super().__init__(partial(_number, role, as_function(function, role)), model, examples)
-        self.has_run = False
+        self.ranges, self.has_run = model.ranges(), False
 
     def with_slope(self, values: Values) -> tuple[Any, Any, Any]:
         """In forward mode, for one parameter."""
@@ -40,11 +41,15 @@ class Objective(Function):
         return self._plainly(reverse, values, {name: np.nan * x for name, x in values.items()})
 
     def _at(self, values: Values) -> tuple[Array, Heard]:
-        return self.call(self.model.replace(**values))
+        if any("." in name for name in values):
+            return self.call(self.model.replace(**values))
+        return self.call(altered(self.model, **values))  # `replace` costs half a solve here
 
     def _plainly(self, differentiate: Callable, values: Values, nothing: Any) -> tuple[Any, ...]:
-        values = jax.device_put(values)
         try:
+            for name, x in values.items():
+                as_numbers(name, x, self.ranges[name], None)
+            values = jax.device_put(values)
             value, derivative, heard = jax.tree.map(np.asarray, differentiate(values))
             if not np.isfinite(value) and heard.worst == SILENT and self.hides_verdicts:
                 with jax.disable_jit():
