@@ -21,8 +21,8 @@ ACCELERATOR_LANES = 8192
 LOOPING_LANES, STRAIGHT_LANES = 32, 4096  # on a CPU, where looping lanes wait for the slowest
 RETRIED = [code("history_full"), code("activation_unresolved")]  # a plain call can mend these
 
-# In seconds: a call that is mostly Python, and what one operation takes to compile.
-QUICK, COMPILING = 2e-3, 2e-4
+OPERATIONS_PER_SECOND = 1000  # that XLA compiles
+LIGHT_OPERATIONS = 3000  # a stationary state has fewer, and the two-time solver more
 
 
 class Dispatcher:
@@ -99,14 +99,9 @@ class Dispatcher:
             rows, times = [*rows, row], [*times, seconds]
         valid = [each for each, row in zip(times, rows, strict=True) if row is not None]
         seconds = min(valid or times)
-        quick, total = seconds < QUICK, seconds * count
-        # Tracing a solver takes a second, and gains nothing unless Python is the larger cost.
-        solves = not quick and any(row and row.heard.worst[0] != SILENT for row in rows)
-        if total < (60 if solves else 0.3) or (function := self.points.traced) is None:
+        solves = any(row and row.heard.worst[0] != SILENT for row in rows)
+        if not (lanes := self._promising_lanes(seconds, count, solves)):
             return None
-        if total < (1 if quick else 8) * COMPILING * len(function.equations()):
-            return None
-        lanes = (LOOPING_LANES if function.iterates() else STRAIGHT_LANES) if quick else 1
         batches, verdict = self._batches(lanes, count), []
 
         def compare(_: int) -> None:
@@ -118,6 +113,19 @@ class Dispatcher:
 
         in_threads(compare, [0], 1, self.watch)
         return batches if verdict[0] else None
+
+    def _promising_lanes(self, seconds: float, count: int, solves: bool) -> int:
+        """The width of a batch that may repay its compilation, given a plain call's time; or 0."""
+        # Even tracing can take a second, and gains little unless Python is most of a call.
+        least = 0.3 if not solves else 1 if seconds < 2e-3 else 10
+        if seconds * count < least or (function := self.points.traced) is None:
+            return 0
+        operations = len(function.equations())
+        light = operations < LIGHT_OPERATIONS and seconds < 0.01
+        if seconds * count < (1 if light else 8) * operations / OPERATIONS_PER_SECOND:
+            return 0
+        # One lane still saves a function that compiles something of its own on every call.
+        return (LOOPING_LANES if function.iterates() else STRAIGHT_LANES) if light else 1
 
 
 def _alike(plain: Row | None, batched: Row) -> bool:

@@ -130,13 +130,14 @@ def summary(data: xarray.Dataset) -> str:
 def _first_points(points: Points, own: np.ndarray) -> tuple[Row, dict[int, Row | None]]:
     """A row that shows what the function returns, and the points computed to learn it."""
     if not machine.on_accelerator():
-        for index in own[::-1]:
-            if (row := points.alone(index, lambda: None)[0]) is not None:
-                return jax.tree.map(lambda leaf: leaf[0], row), {int(index): row}
-            if points.traced is not None:
-                break
-            if points.refusal is not None and isinstance(points.trace_error, ValueError):
-                raise points.refusal  # it does not depend on the values
+        # The cheapest first. Invalid values tend to lie together, so the next are far apart.
+        spread = own[np.linspace(own.size - 1, 0, min(own.size, 8)).astype(int)]
+        for candidates in spread, own[::-1]:
+            for index in candidates:
+                if (row := points.alone(index, lambda: None)[0]) is not None:
+                    return jax.tree.map(lambda leaf: leaf[0], row), {int(index): row}
+            if points.traced is not None or isinstance(points.trace_error, ValueError):
+                break  # a trace shows the layout, or that no values would do
     if points.traced is None:
         raise points.refusal or points.trace_error
     return points.traced.captured.program.layout, {}

@@ -12,7 +12,7 @@ import jax.experimental
 
 Task = TypeVar("Task")
 
-TICK, GRACE = 0.05, 1.0  # seconds between calls of `watch`, and for workers to stop
+TICK, GRACE = 0.05, 0.5  # seconds between calls of `watch`, and for workers to stop
 
 
 def in_threads(
