@@ -11,6 +11,7 @@ from .model.parameters import parameter as parameter
 from .model.rules.base import Rule as Rule
 from .model.rules.delta import DeltaRule as DeltaRule
 from .model.rules.least_squares import LeastSquares as LeastSquares
+from .model.targets.base import Constant as Constant
 from .model.targets.base import Target as Target
 from .model.targets.piecewise import Sampled as Sampled
 from .model.targets.piecewise import Steps as Steps

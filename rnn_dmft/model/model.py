@@ -17,7 +17,7 @@ from .parameters import Parameterised, parameter
 from .rules.base import Rule
 from .rules.delta import DeltaRule
 from .targets.base import Constant, Target
-from .targets.signal import Signal
+from .targets.signal import as_signal
 
 
 class Model(Parameterised):
@@ -78,15 +78,10 @@ class Model(Parameterised):
         optional = {"initial_variance": initial_variance, "learning_stop": learning_stop}
         self._convert(**{name: value for name, value in optional.items() if value is not None})
 
-        for name, value in {"target": target, "activation": activation, "rule": rule}.items():
+        for name, value in {"activation": activation, "rule": rule}.items():
             if isinstance(value, type):
                 raise TypeError(f"{name} is the class {value.__name__}; call it to get an instance")
-        if callable(target):
-            self.target = target if isinstance(target, Target) else Signal(target)
-        else:
-            self._convert(target=target)
-            if jnp.size(self.target) == 0:  # pyright: ignore
-                raise ValueError("target is empty; give a number, or one for each output")
+        self.target = as_signal("target", target)
         if not callable(activation):
             raise TypeError(
                 f"activation must be rd.Tanh(), rd.Erf() or a function, got {activation!r}"
@@ -111,10 +106,12 @@ class Model(Parameterised):
     def valid(self) -> Array:
         return super().valid() & self.signal.valid()
 
-    def breaks(self) -> Array:
-        """Times at which the equations have a kink or a jump: the stop, then the target's."""
-        stop = jnp.zeros(0) if self.learning_stop is None else self.learning_stop[None]
-        return jnp.concatenate([stop, self.signal.breaks()])
+    def next_break(self, time: Array, horizon: Array) -> Array:
+        """The first kink or jump of the equations in (time, horizon], or inf."""
+        found, stop = self.signal.next_break(time, horizon), self.learning_stop
+        if stop is None:
+            return found
+        return jnp.where((stop > time) & (stop <= jnp.minimum(found, horizon)), stop, found)
 
     def is_learning(self, t: Array) -> Array:
         return jnp.array(True) if self.learning_stop is None else t < self.learning_stop

@@ -1,5 +1,6 @@
 """Numeric fields that know their valid range."""
 
+import contextvars
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..checks import Range, as_array
-from ..numerics.arrays import describe
+from ..numerics.arrays import describe, working_dtype
+
+# The fields of the module that `replace` is copying.
+_ORIGINAL: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("original")
 
 
 def parameter(allowed: Range, dimensions: tuple[int, ...] = (0,), **options: Any) -> Any:
@@ -17,32 +21,40 @@ def parameter(allowed: Range, dimensions: tuple[int, ...] = (0,), **options: Any
     return eqx.field(metadata={"range": allowed, "dimensions": dimensions}, **options)
 
 
+def original(name: str) -> Any:
+    """Within `replace`, the value that a field had. It has been checked already."""
+    return _ORIGINAL.get({}).get(name)
+
+
+def is_unchanged(name: str, value: Any) -> bool:
+    return value is original(name) and getattr(value, "dtype", None) == working_dtype()
+
+
 class Parameterised(eqx.Module):
     """A module whose numeric fields are checked, and can be reached by name.
 
-    The parameters of a nested module have dotted names, such as "target.period".
+    The parameters of a nested module have dotted names, such as "target.period". The items of
+    a tuple are numbered, as in "target.parts.0.period".
     """
 
     def __check_init__(self) -> None:
         """Convert what a subclass without an `__init__` of its own was given."""
-        self._convert(
-            **{n: x for n, x, _ in self._walk() if "." not in n and not isinstance(x, Array)}
-        )
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if "range" in field.metadata and not _is_converted(value):
+                self._convert(**{field.name: value})
 
     def _convert(self, **values: Any) -> None:
         """Check, convert and set fields. For use in `__init__`."""
-        fields = {field.name: field.metadata for field in dataclasses.fields(self)}
         for name, value in values.items():
-            array = as_array(name, value, fields[name]["range"], fields[name]["dimensions"])
-            object.__setattr__(self, name, array)
+            if not is_unchanged(name, value):
+                rules = self.__dataclass_fields__[name].metadata
+                value = as_array(name, value, rules["range"], rules["dimensions"])
+            object.__setattr__(self, name, value)
 
     def _walk(self) -> Iterator[tuple[str, Array, Range]]:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, Parameterised):
-                yield from ((f"{field.name}.{name}", *rest) for name, *rest in value._walk())  # pyright: ignore
-            elif value is not None and "range" in field.metadata:
-                yield field.name, value, field.metadata["range"]
+            yield from _walk(field.name, getattr(self, field.name), field.metadata.get("range"))
 
     def parameters(self) -> dict[str, Array]:
         """Every numeric parameter that is set, by name."""
@@ -58,14 +70,19 @@ class Parameterised(eqx.Module):
 
     def replace(self, **changes: Any) -> Any:
         """A checked copy with some fields changed."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for name, value in changes.items():
-            head, _, rest = name.partition(".")
-            if head not in values or (rest and not isinstance(values[head], Parameterised)):
-                names = ", ".join(dict.fromkeys([*values, *self.parameters()]))
-                raise ValueError(f"{type(self).__name__} has no {name!r}; choose from {names}")
-            values[head] = values[head].replace(**{rest: value}) if rest else value
-        return type(self)(**values)
+        before = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        try:
+            values = _replaced(before, changes)
+        except KeyError as error:
+            names = ", ".join(dict.fromkeys([*before, *self.parameters()]))
+            raise ValueError(
+                f"{type(self).__name__} has no {error.args[0]!r}; choose from {names}"
+            ) from None
+        token = _ORIGINAL.set(before)
+        try:
+            return type(self)(**values)
+        finally:
+            _ORIGINAL.reset(token)
 
     def __repr__(self) -> str:
         shown = (
@@ -74,3 +91,41 @@ class Parameterised(eqx.Module):
             if (value := getattr(self, field.name)) is not None
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _is_converted(value: Any) -> bool:
+    if isinstance(value, tuple) and value:
+        return all(isinstance(item, Array) for item in value)
+    return value is None or isinstance(value, Array | Parameterised)
+
+
+def _walk(name: str, value: Any, allowed: Range | None) -> Iterator[tuple[str, Array, Range]]:
+    if isinstance(value, Parameterised):
+        yield from ((f"{name}.{inner}", *rest) for inner, *rest in value._walk())  # pyright: ignore
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _walk(f"{name}.{index}", item, allowed)
+    elif value is not None and allowed is not None:
+        yield name, value, allowed
+
+
+def _replaced(items: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changes within one item are made together, since each alone may not fit the rest."""
+    items, nested = dict(items), {}
+    for name, value in changes.items():
+        head, _, rest = name.partition(".")
+        if head not in items:
+            raise KeyError(name)
+        if rest:
+            nested.setdefault(head, {})[rest] = value
+        else:
+            items[head] = value
+    for head, inner in nested.items():
+        if isinstance(item := items[head], Parameterised):
+            items[head] = item.replace(**inner)
+        elif isinstance(item, tuple):
+            numbered = {str(index): value for index, value in enumerate(item)}
+            items[head] = tuple(_replaced(numbered, inner).values())
+        else:
+            raise KeyError(f"{head}.{next(iter(inner))}")
+    return items

@@ -128,7 +128,9 @@ def advance(
             reservoir.output(trial.state), jnp.mean(x**2), stability, trial.growth, kept
         )
 
-    jumps = jnp.append(model.breaks(), jnp.inf)
+    jumps = jnp.append(
+        model.signal.breaks(), jnp.inf if model.learning_stop is None else model.learning_stop
+    )
     longest = jnp.minimum(1 / (model.learning_rate + 1e-30), stepping.next_pulse(start) - start)
     saves = diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: ensemble.map(observe, y))
     solution = diffrax.diffeqsolve(

@@ -29,6 +29,13 @@ class Sinusoid(Target):
         cycles = t / self.period
         return self.amplitude * jnp.sin(2 * jnp.pi * (cycles - jnp.round(cycles)) + self.phase)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return max(self.amplitude.shape, self.period.shape, self.phase.shape)
+
+    def branching(self, name: str = "target") -> None:
+        return None  # the rounding only takes out whole turns
+
     def longest_step(self, time_constant: Array) -> Array:
         return jnp.min(self.period)
 

@@ -99,8 +99,6 @@ def growth(error: Array, iterations: Array, converged: Array, nodes: int) -> Arr
 def block_end(model: Model, time: Array, length: Array, until: Array) -> Array:
     """The proposed end, cut short at a kink or at `until`. Only a kink carries a derivative."""
     length = lax.stop_gradient(jnp.minimum(length, model.signal.longest_step(model.time_constant)))
-    breaks = model.breaks()
-    ahead = jnp.append(jnp.where(breaks > time, breaks, jnp.inf), jnp.inf)
-    kink = ahead[jnp.argmin(ahead)]  # `min` would split the derivative of a stop that is on a knot
+    kink = model.next_break(time, time + 1.02 * length)
     stop = jnp.where(kink <= until, kink, lax.stop_gradient(until))
     return jnp.where(time + 1.02 * length >= stop, stop, time + length)
