@@ -52,6 +52,10 @@ MESSAGES = {
         "target, or pass a smaller tolerance= in float64"
     ),
     "flat": "the loss does not depend on these parameters at the start; start elsewhere",
+    "diverged": (
+        "the activity grows without bound; lower the gain, or use an activation that saturates"
+    ),
+    "signal_not_finite": "the target is NaN or infinite at some time; check its function there",
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

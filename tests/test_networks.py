@@ -1,5 +1,7 @@
 """Finite networks: the simulator itself, and its agreement with the theory."""
 
+import re
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,9 @@ import pytest
 from helpers import approx, assert_close, shifted_tanh
 
 import rnn_dmft as rd
+from rnn_dmft.network import integration
+from rnn_dmft.network.reservoir import random_matrices
+from rnn_dmft.network.start import find_start
 
 KEY, TS = jax.random.key(0), np.linspace(0, 30, 11)
 MODEL = rd.Model(1.8, 0.3, 1.5, initial_variance=1.0)
@@ -119,8 +124,14 @@ def test_a_reservoir_from_the_users_own_matrices():
 
 def test_the_final_networks_give_the_final_outputs():
     runs = rd.simulate(MODEL, TS, **ENSEMBLE)
-    reservoir, state = runs.network(5)
-    assert_close(reservoir.output(state), runs.output[5, -1], 1e-12)
+    network, state = runs.network(5)
+    assert_close(network.output(state), runs.output[5, -1], 1e-12)
+    rebuilt = rd.Reservoir(MODEL, connectivity=network.connectivity, feedback=network.feedback)
+    np.testing.assert_array_equal(rebuilt(0.0, state).x, network(0.0, state).x)
+    # Run backwards from the end, it retraces the trial.
+    term, solver = diffrax.ODETerm(rebuilt), diffrax.Dopri5()
+    earlier = jax.tree.map(lambda x: x[0], diffrax.diffeqsolve(term, solver, 30, 27, -0.1, state).ys)
+    assert rebuilt.output(earlier) == approx(runs.output[5, -2], abs=2e-3)
     data = runs.to_xarray()
     assert data["correlation"].dims == ("trial", "time", "other_time") and data.attrs["size"] == 800
 
@@ -143,10 +154,11 @@ def test_the_users_own_runs_are_timed_aligned_and_counted():
         rd.compare(rd.solve(model, ts / 2), runs)
 
 
-def test_a_crossing_before_the_first_sample_is_counted_and_not_timed():
-    runs = rd.Runs(rd.Model(1.3), [100, 150], [[0.5, 0.6], [0.0, 0.1]])
-    np.testing.assert_array_equal(runs.critical_times, [np.nan, np.inf])
+def test_crossings_that_come_early_or_do_not_last_are_counted_and_not_timed():
+    runs = rd.Runs(rd.Model(1.3), [100, 150], [[0.5, 0.6], [0.0, 0.1], [0.3, 0.1], [-0.3, 0.0]])
+    np.testing.assert_array_equal(runs.critical_times, [np.nan, np.inf, np.inf, np.inf])
     assert runs.counts["crossed_before_first_sample"] == runs.counts["never_crossed"] == 1
+    assert runs.counts["fell_back"] == runs.aligned(120.0).counts["fell_back"] == 2
 
 
 def test_a_sliver_of_a_step_is_no_failure_but_a_nan_is():
@@ -155,16 +167,129 @@ def test_a_sliver_of_a_step_is_no_failure_but_a_nan_is():
     model = rd.Model(0.5, 0.01, target, initial_variance=0.0)
     assert rd.simulate(model, [400], size=4, key=KEY).ok
     model = MODEL.replace(target=lambda t: jnp.sqrt(5 - t))
-    assert rd.simulate(model, [10], size=4, key=KEY, throw=False).status == "step_too_small"
+    runs = rd.simulate(model, [10], size=4, key=KEY, throw=False)
+    assert runs.status == "signal_not_finite" and np.all(np.isnan(runs.output))
+    with pytest.raises(rd.SolverError, match=r"target is NaN.*at t = 5\)"):
+        rd.simulate(model, [10], size=4, key=KEY)
+
+
+# Without gain or feedback φ stays at 1/2, so that ŷ' = α (ŷ* - ŷ) / 4.
+LINEAR = rd.Model(0.0, 0.04, feedback_scale=0.0, activation=jax.nn.sigmoid)
+
+
+def after_pulse(onset):
+    model = LINEAR.replace(target=lambda t: jnp.where((t > onset) & (t < onset + 1e-3), 1e3, 0))
+    return rd.simulate(model, [0, 400], size=2, key=KEY).output[0, 1]
+
+
+def test_undeclared_pulses_are_exact_and_smooth_ones_are_seen():
+    for onset in 137.3, 256.0, 391.9:
+        exact = 1e3 * np.expm1(1e-5) * np.exp((onset - 400) / 100)
+        assert after_pulse(onset) == approx(exact, rel=1e-8)
+    for centre in 137.3, 250.6, 333.1:
+        model = LINEAR.replace(
+            target=lambda t, c=centre: jnp.exp(-(((t - c) / 0.05) ** 2)), time_constant=100.0
+        )
+        exact = 5e-4 * np.sqrt(np.pi) * np.exp((centre - 400) / 100)
+        assert rd.simulate(model, [400], size=2, key=KEY).output[0, 0] == approx(exact, rel=1e-3)
 
 
 @SLOW
-def test_a_short_pulse_is_not_stepped_over_under_jit():
-    def final(target):
-        model = rd.Model(1.5, 1.0, target, initial_variance=1.0)
-        run = jax.jit(lambda model: rd.simulate(model, [0, 500.1, 2000], size=8, key=KEY))
-        return run(model.replace(gain=0.0, activation=jax.nn.sigmoid)).output[0, 1]
+def test_simulations_are_jitted_mapped_and_differentiated():
+    onsets = jnp.array([137.3, 391.9])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(after_pulse)))(onsets)
+    np.testing.assert_allclose(values, 1e3 * np.expm1(1e-5) * np.exp((onsets - 400) / 100), 1e-8)
+    np.testing.assert_allclose(slopes, values / 100, 1e-6)
 
-    pulse = rd.Signal(lambda t: 20.0 * ((t > 500.03) & (t < 500.08)), resolution=0.05)
-    # With φ = 1/2 throughout, the output gains α φ² times the pulse's area.
-    assert final(pulse) == approx(0.25, rel=0.03)
+    def total(model):
+        return rd.simulate(model, TS / 3, size=20, trials=2, key=KEY, tolerance=1e-9).output.sum()
+
+    model = MODEL.replace(learning_stop=6.5)
+    gradient = jax.grad(total)(model)
+    for name in "gain", "learning_rate", "initial_variance", "learning_stop":
+        low, high = (model.replace(**{name: getattr(model, name) + h}) for h in (-1e-4, 1e-4))
+        assert getattr(gradient, name) == approx((total(high) - total(low)) / 2e-4, rel=1e-4)
+
+
+def lowered_for_gpu(function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_every_product_asks_for_full_precision_and_nothing_calls_back(float32):
+    model = rd.Model(1.5, 0.3, lambda t: jnp.sin(t) > 0, rule=rd.LeastSquares())
+
+    def simulated(model):
+        runs = rd.simulate(model, TS, size=8, trials=2, key=KEY, two_time=True, lyapunov=True)
+        return runs.correlation.sum() + runs.growth.sum()
+
+    def stepped(network):
+        return sum(x.sum() for x in jax.tree.leaves(network(0.0, network.init(KEY))))
+
+    assert "callback" not in lowered_for_gpu(simulated, model)
+    for function, argument in (simulated, model), (stepped, rd.Reservoir(model, 8, KEY)):
+        text = lowered_for_gpu(jax.value_and_grad(function), argument)
+        products = re.findall(r"dot_general.*", text)
+        assert products and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize(
+    ("gain", "activation"),
+    [(1.05, rd.Tanh()), (1.3, rd.Tanh()), (4.0, rd.Tanh()), (0.8, shifted_tanh), (2.2, shifted_tanh)],
+)
+def test_the_warm_up_starts_at_the_steady_variance_and_outlasts_the_decay(gain, activation):
+    model = rd.Model(gain, activation=activation, time_constant=2.0)
+    start, state = jax.jit(find_start)(model, 10**6), rd.stationary(model)
+    assert start.variance == approx(state.variance, rel=1e-2, abs=1e-9)
+    assert np.isfinite(start.least_speed) == state.chaotic
+    if state.chaotic:
+        assert start.warm_up == approx(40 + 2 * state.decay_time**2, rel=0.03)
+
+
+SMALL = {"size": 50, "trials": 2, "key": KEY}
+
+
+def test_kinked_units_simulate_print_and_save():
+    runs = rd.simulate(rd.Model(1.5, 0.1, activation=lambda x: jnp.clip(x, -1, 1)), TS, **SMALL)
+    assert runs.ok and np.all(runs.variance > 0.05) and runs.critical_times.shape == (2,)
+    assert "trials=2" in repr(runs) and "crossed_before_first_sample" not in runs.counts
+    np.testing.assert_array_equal(runs.to_xarray()["output"], runs.output)
+
+
+def test_rectified_units_rest_below_the_critical_gain_and_diverge_above_it():
+    model, settings = rd.Model(1.3, 0.1, activation=jax.nn.relu), SMALL | {"size": 200}
+    runs = rd.simulate(model, [0, 1000], **settings)
+    assert not np.any(runs.variance) and re.search("at rest.*initial_variance=", repr(runs))
+    with pytest.raises(rd.SolverError, match="diverged.*no steady start"):
+        rd.simulate(model.replace(gain=1.6), [0, 1000], **settings)
+    model = model.replace(gain=2.0, initial_variance=1.0)
+    for rate in 0.0, 0.1:
+        runs = rd.simulate(model.replace(learning_rate=rate), [0, 1000], **settings, throw=False)
+        assert runs.status == "diverged" and 5 < runs.reached < 100
+        assert np.all(np.isnan(runs.output)) and f"at t = {runs.reached:.6g}" in repr(runs)
+    # Activity that a large target explains is no divergence.
+    model = model.replace(gain=0.5, target=1e6, learning_rate=1e-12, initial_variance=1e12)
+    assert rd.simulate(model, [0, 1000], **settings).ok
+
+
+def test_pauses_for_the_host_change_nothing(monkeypatch, capsys):
+    ts = np.sort(np.r_[np.linspace(0, 20, 500), [7.0] * 200])
+    runs = rd.simulate(MODEL, ts, **SMALL, progress=True)
+    assert "simulate" in capsys.readouterr().err
+    calls, advance = [], integration._advance
+    monkeypatch.setattr(integration, "PAUSE", 0)
+    monkeypatch.setattr(integration, "_advance", lambda *x: calls.append(x[2]) or advance(*x))
+    np.testing.assert_array_equal(rd.simulate(MODEL, ts, **SMALL).output, runs.output)
+    assert len(calls) > 10 and set(calls) == {1}
+
+
+def test_a_run_that_could_never_end_is_refused():
+    with pytest.raises(ValueError, match="steps.*shorten ts"):
+        rd.simulate(MODEL, TS * 1e10, **SMALL)
+
+
+@pytest.mark.parametrize(("size", "count"), [(3001, None), (7, 3)])
+def test_a_matrix_drawn_in_slabs_has_one_key_for_each_row(size, count):
+    matrices = random_matrices(KEY, size, count)
+    key, matrix = (jax.random.split(KEY, count)[-1], matrices[-1]) if count else (KEY, matrices)
+    rows = jax.vmap(lambda key: jax.random.normal(key, (size,)))(jax.random.split(key, size))
+    assert_close(matrix, rows / np.sqrt(size), 1e-15)

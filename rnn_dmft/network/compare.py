@@ -17,7 +17,7 @@ class Comparison:
         mean, standard_error: over the trials that have a sample at each time.
         samples: how many those are.
         deviation: mean less theory, in standard errors; NaN with fewer than two samples.
-        counts: `Runs.counts`.
+        runs: the ensemble.
     """
 
     ts: np.ndarray
@@ -25,7 +25,11 @@ class Comparison:
     standard_error: dict[str, np.ndarray]
     samples: dict[str, np.ndarray]
     deviation: dict[str, np.ndarray]
-    counts: dict[str, int]
+    runs: Runs
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.runs.counts
 
     @property
     def largest_deviations(self) -> dict[str, float]:
@@ -56,7 +60,8 @@ def compare(solution: Any, runs: Runs) -> Comparison:
         raise TypeError(
             f"runs must be an rd.Runs, got {type(runs).__name__}; see rd.Runs(model, ts, output)"
         )
-    solution.status.then(runs.status).check()
+    solution.status.check()
+    runs.status.check()
     if solution.ts.shape != runs.ts.shape or not np.allclose(solution.ts, runs.ts):
         raise ValueError("the solution and the runs have different times; solve at runs.ts")
     if solution.output.shape != runs.output.shape[1:]:
@@ -71,4 +76,4 @@ def compare(solution: Any, runs: Runs) -> Comparison:
             # Trials can agree exactly, as at t = 0. The integration's own error is the floor.
             floor = 1e-4 * np.max(np.abs(theory)) + 1e-30
             deviation[name] = (mean[name] - np.asarray(theory)) / np.maximum(error[name], floor)
-    return Comparison(np.asarray(runs.ts), mean, error, samples, deviation, runs.counts)
+    return Comparison(np.asarray(runs.ts), mean, error, samples, deviation, runs)

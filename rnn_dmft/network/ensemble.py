@@ -1,18 +1,17 @@
 """Many networks as one system of equations, with their tangent dynamics."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..model.model import Model
-from .reservoir import NetworkState, Reservoir, random_matrix
-from .stepping import Watchful
+from ..numerics.arrays import altered
+from .reservoir import NetworkState, Reservoir
 
 
 class Trial(NamedTuple):
@@ -21,6 +20,16 @@ class Trial(NamedTuple):
     state: NetworkState
     tangent: Array | None
     growth: Array | None
+
+
+class Observation(NamedTuple):
+    """What is saved of each trial at each time."""
+
+    output: Array
+    variance: Array
+    stability: Array
+    growth: Array | None
+    x: Array | None
 
 
 class Ensemble(eqx.Module):
@@ -38,33 +47,48 @@ class Ensemble(eqx.Module):
     closed_loop: bool = eqx.field(static=True)
 
     @staticmethod
-    def draw(
-        model: Model, size: int, trials: int, key: Array, independent: bool, closed_loop: bool
+    def of(
+        model: Model, connectivity: Array, feedback: Array, signs: Array, closed_loop: bool
     ) -> "Ensemble":
-        matrix_key, feedback_key, sign_key = jax.random.split(key, 3)
-        if independent:
-            keys = jax.random.split(matrix_key, trials)
-            connectivity = jax.lax.map(lambda key: random_matrix(key, size), keys)
-        else:
-            connectivity = random_matrix(matrix_key, size)
-        feedback = jax.random.normal(feedback_key, (trials, size, math.prod(model.signal.shape)))
-        signs = jax.random.rademacher(sign_key, (trials, size), feedback.dtype)
-        networks = eqx.tree_at(_arrays, Reservoir(model, 1, key), (connectivity, feedback, signs))
-        return Ensemble(networks, closed_loop)
+        unit = Reservoir(model, connectivity=[[0.0]], feedback=np.zeros((1, feedback.shape[-1])))
+        arrays = {"connectivity": connectivity, "feedback": feedback, "signs": signs}
+        return Ensemble(altered(unit, **arrays), closed_loop)
+
+    @property
+    def model(self) -> Model:
+        return self.networks.model
 
     def map(self, function: Callable[..., Any], *per_trial: Any) -> Any:
         """`function(reservoir, *arguments)` for every trial."""
-
-        def one(arrays: tuple[Array, ...], *arguments: Any) -> Any:
-            return function(eqx.tree_at(_arrays, self.networks, arrays), *arguments)
-
-        axes = 0 if self.networks.connectivity.ndim == 3 else None, 0, 0
-        return jax.vmap(one, (axes, *[0] * len(per_trial)))(_arrays(self.networks), *per_trial)
+        networks = self.networks
+        arrays = {"feedback": networks.feedback, "signs": networks.signs}
+        if networks.connectivity.ndim == 3:
+            arrays["connectivity"] = networks.connectivity
+        return jax.vmap(lambda own, *rest: function(altered(networks, **own), *rest))(
+            arrays, *per_trial
+        )
 
     def member(self, index: int) -> Reservoir:
-        connectivity, feedback, signs = _arrays(self.networks)
-        matrix = connectivity[index] if connectivity.ndim == 3 else connectivity
-        return eqx.tree_at(_arrays, self.networks, (matrix, feedback[index], signs[index]))
+        """One trial's network, with its signs in its matrix, so that its arrays say all of it."""
+        networks = self.networks
+        matrix, signs = networks.connectivity, networks.signs[index]
+        return altered(
+            networks,
+            connectivity=signs[:, None] * (matrix[index] if matrix.ndim == 3 else matrix),
+            feedback=networks.feedback[index],
+            signs=jnp.ones_like(signs),
+        )
+
+    def observe(self, trials: Trial, keep_states: bool) -> Observation:
+        model, x = self.model, trials.state.x
+        stability = model.gain**2 * jnp.mean(model.activation.slope(x) ** 2, axis=-1)
+        output, kept = self.map(Reservoir.output, trials.state), x if keep_states else None
+        return Observation(output, jnp.mean(x**2, axis=-1), stability, trials.growth, kept)
+
+    def activity(self, trials: Trial) -> Array:
+        """The largest mean of x² + φ² in any trial."""
+        model, x = jax.lax.stop_gradient((self.model, trials.state.x))
+        return jnp.max(jnp.mean(x**2 + model.activation(x) ** 2, axis=-1))
 
     def __call__(self, t: Any, trials: Trial, learning: Array) -> Trial:
         def derivative(reservoir: Reservoir, trial: Trial) -> Trial:
@@ -82,74 +106,3 @@ class Ensemble(eqx.Module):
             return Trial(reservoir(t, state, learning), stretched - rate * tangent, rate)
 
         return self.map(derivative, trials)
-
-
-def _arrays(reservoir: Reservoir) -> tuple[Array, Array, Array]:
-    return reservoir.connectivity, reservoir.feedback, reservoir.signs
-
-
-class Progress(NamedTuple):
-    """Where an integration stands: its time, a step size that has served, and its success."""
-
-    trials: Trial
-    time: Array
-    step: Array
-    ok: Array
-
-
-class Observation(NamedTuple):
-    """What is saved of each trial at each time."""
-
-    output: Array
-    variance: Array
-    stability: Array
-    growth: Array | None
-    x: Array | None
-
-
-@eqx.filter_jit
-def advance(
-    ensemble: Ensemble,
-    progress: Progress,
-    ts: Array,
-    learning: Array,
-    stepping: Watchful,
-    keep_states: bool,
-) -> tuple[Progress, Observation]:
-    """Integrate on to ts[-1], unless that has already failed. Also returns what was seen at ts."""
-    model, (trials, start, step, ok) = ensemble.networks.model, progress
-    ts = jnp.where(ok, ts, start)
-
-    def observe(reservoir: Reservoir, trial: Trial) -> Observation:
-        x = trial.state.x
-        stability = model.gain**2 * jnp.mean(model.activation.slope(x) ** 2)
-        kept = x if keep_states else None
-        return Observation(
-            reservoir.output(trial.state), jnp.mean(x**2), stability, trial.growth, kept
-        )
-
-    jumps = jnp.append(
-        model.signal.breaks(), jnp.inf if model.learning_stop is None else model.learning_stop
-    )
-    longest = jnp.minimum(1 / (model.learning_rate + 1e-30), stepping.next_pulse(start) - start)
-    saves = diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: ensemble.map(observe, y))
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(ensemble),
-        diffrax.Tsit5(),
-        start,
-        ts[-1],
-        jnp.minimum(step, longest),
-        trials,
-        learning,
-        saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)]),
-        stepsize_controller=diffrax.ClipStepSizeController(stepping, jump_ts=jumps),
-        adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=32),
-        max_steps=None,
-        throw=False,
-    )
-    assert solution.ys is not None
-    seen, final = solution.ys
-    steps = solution.stats["num_accepted_steps"]
-    step = jax.lax.stop_gradient(jnp.where(steps > 2, (ts[-1] - start) / steps, step))
-    ok &= solution.result == diffrax.RESULTS.successful
-    return Progress(jax.tree.map(lambda leaf: leaf[0], final), ts[-1], step, ok), seen

@@ -7,11 +7,16 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..checks import FINITE, as_array, as_count, as_key, require_memory
 from ..model.model import Model, as_model
+from ..numerics.arrays import full_precision, working_dtype
+from ..numerics.compiling import compiled
+
+BATCH, SLAB = 2**19, 16  # entries of J drawn at once, and such batches in one compiled call
 
 
 class NetworkState(eqx.Module):
@@ -35,7 +40,8 @@ class Reservoir(eqx.Module):
         feedback: u, of shape (size,) or (size, outputs), without the feedback scale.
 
     Attributes:
-        signs: a factor of ±1 on each row of J. It lets an ensemble share one matrix.
+        signs: a factor of ±1 on each row of J. Only inside an ensemble, whose trials share one
+            matrix, are they not all 1.
     """
 
     model: Model
@@ -57,7 +63,7 @@ class Reservoir(eqx.Module):
         if connectivity is None:
             size = as_count("size", size)
             require_memory(f"a network of {size:,} units", size**2, "choose a smaller size")
-            self.connectivity = random_matrix(jax.random.fold_in(as_key(key), 0), size)
+            self.connectivity = random_matrices(jax.random.fold_in(as_key(key), 0), size)
         else:
             self.connectivity = as_array("connectivity", connectivity, FINITE, (2,))
             size = size or len(self.connectivity)
@@ -71,7 +77,7 @@ class Reservoir(eqx.Module):
         self.feedback = weights.reshape(len(weights), -1)
         if self.feedback.shape != (size, outputs):
             raise ValueError(f"feedback must have shape {(size, outputs)}, got {weights.shape}")
-        self.signs = jnp.ones(size)
+        self.signs = jax.device_put(np.ones(size, working_dtype()))
 
     @property
     def size(self) -> int:
@@ -93,11 +99,13 @@ class Reservoir(eqx.Module):
         memory = self.model.rule.network_memory(self.size)
         return NetworkState(x, jnp.zeros_like(self.feedback), memory)
 
+    @full_precision
     def output(self, state: NetworkState) -> Array:
         """ŷ = v · φ(x) / N, shaped like the target."""
         output = self.model.activation(state.x) @ state.readout / self.size
         return output.reshape(self.model.signal.shape)
 
+    @full_precision
     def velocity(self, x: Array, output: Array) -> Array:
         """x' for a given output."""
         model = self.model
@@ -106,6 +114,7 @@ class Reservoir(eqx.Module):
         returned = self.feedback @ jnp.atleast_1d(output)
         return (model.gain * recurrent + model.feedback_scale * returned - x) / model.time_constant
 
+    @full_precision
     def __call__(self, t: Any, state: NetworkState, args: Any = None) -> NetworkState:
         """The time derivative of the state. `args=False` turns learning off."""
         model, output = self.model, self.output(state)
@@ -120,13 +129,35 @@ class Reservoir(eqx.Module):
         return NetworkState(self.velocity(state.x, output), *changes)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def random_matrix(key: Array, size: int) -> Array:
-    """Entries of variance 1 / size, drawn a few rows at a time so that no second copy is held."""
+def random_matrices(key: Array, size: int, count: int | None = None) -> Array:
+    """One matrix, or `count` of them, with entries of variance 1 / size.
 
-    def row(key: Array) -> Array:
-        return jax.random.normal(key, (size,)) / math.sqrt(size)
+    They are filled in place, a slab at a time, so no second copy is held and Ctrl-C is heard.
+    """
+    matrices, rows = None, size * (count or 1)
+    batch = min(rows, max(1, BATCH // size))
+    batches = math.ceil(rows / batch)
+    for first in range(0, batches, SLAB):
+        span = np.int32(first), np.int32(min(first + SLAB, batches))
+        matrices = jax.block_until_ready(_fill(matrices, key, span, size, count, batch))
+    assert matrices is not None
+    return matrices
 
-    # Rows left over from the last batch would be joined on by a copy.
-    batch = max(count for count in range(1, 129) if size % count == 0)
-    return lax.map(row, jax.random.split(key, size), batch_size=batch)
+
+@functools.partial(compiled, static_argnums=(3, 4, 5), donate_argnums=0)
+def _fill(
+    matrices: Array | None, key: Array, span: Any, size: int, count: int | None, batch: int
+) -> Array:
+    split = functools.partial(jax.random.split, num=size)
+    keys = split(key) if count is None else jax.vmap(split)(jax.random.split(key, count))
+    keys = keys.reshape(-1, *key.shape)
+
+    def draw(index: Array, rows: Array) -> Array:
+        # The last batch is moved back to fit, and draws some rows again.
+        some = lax.dynamic_slice_in_dim(keys, index * batch, batch)
+        new = jax.vmap(lambda key: jax.random.normal(key, (size,)) / math.sqrt(size))(some)
+        return lax.dynamic_update_slice_in_dim(rows, new, index * batch, 0)
+
+    rows = jnp.zeros((len(keys), size)) if matrices is None else matrices.reshape(-1, size)
+    rows = lax.fori_loop(span[0], span[1], draw, rows)
+    return rows if count is None else rows.reshape(count, size, size)

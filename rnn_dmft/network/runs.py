@@ -12,8 +12,9 @@ from ..checks import NON_NEGATIVE, Range, as_array, as_scalar, as_times
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
 from ..numerics.arrays import altered, concrete, norm
+from ..numerics.compiling import compiled
 from ..results import CURVES, Columns, Result, curves, to_dataset
-from ..status import Status
+from ..status import Status, listening
 from ..theory.threshold import critical_feedback
 from ..theory.times import critical_time
 from .ensemble import Ensemble
@@ -41,7 +42,8 @@ class Runs(Result):
         initial_lyapunov: with `lyapunov`, the exponents over the warm-up's second half.
         states: with `keep_states`, x of shape (trials, len(ts), size).
         ensemble, final_states: the networks at ts[-1]; see `network`.
-        shifts: how far `aligned` has moved each trial in time.
+        reached: the time at which the integration ended: ts[-1], unless it failed.
+        shifts, peaks: how far `aligned` has moved each trial, and its largest |ŷ| before that.
     """
 
     model: Model
@@ -59,7 +61,9 @@ class Runs(Result):
     ensemble: Ensemble | None = None
     final_states: NetworkState | None = None
     warm_up: Array | None = None
+    reached: Array | None = None
     shifts: Array | None = None
+    peaks: Array | None = None
 
     def __init__(
         self,
@@ -97,6 +101,14 @@ class Runs(Result):
     def trials(self) -> int:
         return len(self.output)
 
+    @property
+    def failure(self) -> str:
+        """When a failed simulation stopped, in words."""
+        time = float(np.nan if self.reached is None else self.reached)
+        if time == -np.inf:
+            return "before t = 0, so there is no steady start"
+        return f"at t = {time + 0.0:.6g}" + (", in the warm-up" if time < 0 else "")
+
     def network(self, trial: int) -> tuple[Reservoir, NetworkState]:
         """One trial's network and its state at ts[-1], to inspect or to run further."""
         if self.ensemble is None:
@@ -108,21 +120,31 @@ class Runs(Result):
     def critical_times(self) -> Array:
         """When each trial's |ŷ| last rose through ŷ_c, between samples.
 
-        It is `inf` for a trial that ends below, and NaN for one that crossed before ts[0].
+        It is `inf` for a trial that ends below, and NaN for one that crossed before ts[0], or
+        where the theory has no ŷ_c for the model.
         """
         self.model.constant_target("a critical time")
-        sizes = norm(self.output.reshape(self.trials, len(self.ts), -1))
-        times = jax.vmap(_last_rise, (None, 0, None))(self.ts, sizes, critical_feedback(self.model))
-        return jnp.where(self.ok, times, jnp.nan)
+        return _crossings(self.ts, self.output, self._level())[0]
+
+    def _level(self) -> Array:
+        """ŷ_c, or NaN. Networks can run where the theory gives up, so that is no failure here."""
+        with listening():
+            return jnp.where(self.ok, critical_feedback(self.model), jnp.nan)
 
     @property
     def counts(self) -> dict[str, int]:
-        """All trials, and those that never crossed, crossed before ts[0], or were not chaotic."""
+        """All trials, those with no critical time by its reason, and those not chaotic."""
         counts = {"trials": self.trials}
-        if not isinstance(self.model.target, Target):
-            times = self.critical_times
-            counts["never_crossed"] = int(np.sum(np.isinf(times)))
-            if early := int(np.sum(np.isnan(times) & self.ok)):
+        if not isinstance(self.model.target, Target) and not np.isnan(level := self._level()):
+            if self.shifts is None:
+                times, peaks = _crossings(self.ts, self.output, level)
+            else:  # a trial's shift is inf or NaN where its time was
+                times, peaks = self.shifts, self.peaks
+            crossed = np.asarray(peaks) >= float(level)
+            counts["never_crossed"] = int(np.sum(np.isinf(times) & ~crossed))
+            if fell := int(np.sum(np.isinf(times) & crossed)):
+                counts["fell_back"] = fell
+            if early := int(np.sum(np.isnan(times))):
                 counts["crossed_before_first_sample"] = early
         return counts | {"not_chaotic": int(np.sum(~np.asarray(self.chaotic)))}
 
@@ -136,7 +158,8 @@ class Runs(Result):
         Samples shifted in from outside the run are NaN, as are trials that never crossed.
         Two-time arrays and networks are left behind.
         """
-        own = self.critical_times
+        self.model.constant_target("a critical time")
+        own, peaks = _crossings(self.ts, self.output, critical_feedback(self.model))
         if time is None:
             plain = self.model.learning_stop is None and not self.model.weight_decay
             time = critical_time(self.model, None if plain else self.ts[-1])
@@ -153,7 +176,7 @@ class Runs(Result):
         series = self.output, self.variance, self.stability
         series = jax.tree.map(lambda values: jax.vmap(shift)(values, shifts), series)
         runs = Runs(self.model, self.ts, *series, chaotic=self.chaotic)
-        return altered(runs, shifts=shifts, status=self.status)
+        return altered(runs, shifts=shifts, peaks=peaks, status=self.status)
 
     def lyapunov(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> Array:
         """Each trial's largest Lyapunov exponent between two times; by default over all `ts`."""
@@ -190,10 +213,24 @@ class Runs(Result):
         summary: dict[str, object] = {"start": self.model.start, **self.counts}
         if "never_crossed" in summary:
             summary["critical_time_quartiles"] = self.quantiles()
+        if self.reached is not None and not self.ok:
+            summary["stopped"] = self.failure
+        elif self.variance is not None and self.ts[-1] and not np.any(np.asarray(self.variance)):
+            summary["hint"] = (
+                "the network starts at rest and has no activity to learn from; "
+                "set initial_variance= above 0"
+            )
         return summary
 
 
-@jax.jit
+@compiled
+def _crossings(ts: Array, output: Array, level: Array) -> tuple[Array, Array]:
+    """Each trial's last rise through the level, and its largest |ŷ|."""
+    sizes = norm(output.reshape(len(output), len(ts), -1))
+    times = jax.vmap(_last_rise, (None, 0, None))(ts, sizes, level)
+    return jnp.where(jnp.isnan(level), jnp.nan, times), jnp.nanmax(sizes, axis=1)
+
+
 def _last_rise(ts: Array, sizes: Array, level: Array) -> Array:
     index = jnp.arange(len(ts))
     below = jnp.max(jnp.where(sizes < level, index, -1))

@@ -1,12 +1,10 @@
 """Simulate an ensemble of finite networks."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import Any, Literal
 
-import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,18 +21,16 @@ from ..checks import (
     valid_times,
 )
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import altered
+from ..numerics.arrays import altered, concrete, epsilon
+from ..numerics.compiling import compiled
 from ..progress import progress_bar
-from ..status import Status
-from ..theory.driver import compiled
-from ..theory.orbit import find_orbit
-from ..theory.threshold import threshold
-from .ensemble import Ensemble, Observation, Progress, Trial, advance
-from .reservoir import Reservoir
+from ..status import SolverError, Status
+from .ensemble import Ensemble, Trial
+from .integration import Problem, Progress, begin, integrate
+from .reservoir import Reservoir, random_matrices
 from .runs import Runs
-from .stepping import controller
-
-WARM_UP_SEGMENTS, SEGMENTS = 4, 8  # the host regains control between them, to show progress
+from .start import Start, find_start
+from .stepping import Accuracy, longest_step
 
 
 def simulate(
@@ -64,8 +60,8 @@ def simulate(
         lyapunov: follow a tangent vector, for `Runs.lyapunov`. True perturbs the bulk at the
             given output, as the theory does; "closed_loop" lets it pass through the readout.
         keep_states: also return x at every time.
-        warm_up: how long a steady start runs before t = 0. By default four times the squared
-            decay time (at most `size` time constants, beyond which it makes no difference).
+        warm_up: how long a steady start runs before t = 0. By default 20 time constants
+            and four times the squared decay time, a square that is capped at `size`.
         tolerance: of each integration step.
         progress: show a bar. By default one appears on a terminal or in a notebook.
         throw: raise on failure; otherwise give NaN and a status.
@@ -76,80 +72,121 @@ def simulate(
         raise ValueError(f'lyapunov must be True, False or "closed_loop", got {lyapunov!r}')
     relative = as_scalar("tolerance", tolerance, POSITIVE)
     _check_memory(model, len(ts), size, trials, independent, two_time, keep_states)
-    network_key, state_key = jax.random.split(as_key(key))
-
-    variance, duration, least_speed = _start(model, size)
     if warm_up is not None:
         if model.initial_variance is not None:
             raise ValueError("warm_up belongs to the steady start; leave out initial_variance")
-        duration = as_scalar("warm_up", warm_up, NON_NEGATIVE)
-    valid = model.valid() & valid_times(ts)
-    ensemble = Ensemble.draw(
-        model, size, trials, network_key, independent, lyapunov == "closed_loop"
-    )
-    current = _first_trials(ensemble, variance, state_key, bool(lyapunov))
-    absolute = relative * jnp.sqrt(jnp.clip(variance, 1e-20, 1))
-    stepping = controller(model, relative, absolute)
+        warm_up = as_scalar("warm_up", warm_up, NON_NEGATIVE)
 
-    # Evenly spaced times join the user's, so that no segment is very long.
-    per_segment = math.ceil(len(ts) / SEGMENTS) + 1
-    filler = ts[-1] * np.linspace(0, 1, SEGMENTS * per_segment - len(ts))
-    order = jnp.argsort(jnp.append(ts, filler))
-    times = jnp.append(ts, filler)[order].reshape(SEGMENTS, per_segment)
-    steady = model.initial_variance is None
-    # The warm-up saves as often as a segment does, so that both share one compilation.
-    earlier = duration * np.linspace(-1, 0, WARM_UP_SEGMENTS * per_segment).reshape(-1, per_segment)
-
-    def segment(carry: Progress, plan: tuple[Array, Array]) -> tuple[Progress, Observation]:
-        return advance(ensemble, carry, *plan, stepping, two_time or keep_states)
-
-    bar = progress_bar(SEGMENTS + steady * WARM_UP_SEGMENTS, "simulate", progress)
-    with bar:
-        carry = Progress(
-            current, jnp.where(valid, -duration, 0), jnp.asarray(stepping.dtmax) / 2, valid
+    start, steps, matrix_key, keys = _plan(model, ts, size, warm_up, as_key(key))
+    if (known := concrete(steps)) is not None and known > _most_steps():
+        raise ValueError(
+            f"simulating to ts[-1] takes at least {known:.2g} steps, and {_most_steps():.2g} is "
+            f"the limit in {known.dtype}; shorten ts or warm_up, or use rd.solve"
         )
-        initial_lyapunov = None
-        if steady:
-            carry, seen = _scan(segment, carry, (earlier, jnp.zeros(len(earlier), bool)), bar)
-            if seen.growth is not None:
-                late = len(seen.growth) // 2
-                initial_lyapunov = (seen.growth[-1] - seen.growth[late]) / -earlier.ravel()[late]
-        chaotic = _speed(ensemble, carry.trials) > least_speed
-        (current, _, _, ok), seen = _scan(segment, carry, (times, jnp.ones(SEGMENTS, bool)), bar)
-
-    status = Status.first(invalid=~valid, step_too_small=~ok)
-    status.check(throw)
-    wanted, factor = jnp.argsort(order)[: len(ts)], jnp.where(ok, 1, jnp.nan)
-    seen = jax.tree.map(lambda values: values[wanted].swapaxes(0, 1) * factor, seen)
-    correlation = covariance = None
-    if two_time:
-        correlation, covariance = (x @ x.mT / size for x in (model.activation(seen.x), seen.x))
-    runs = Runs(
-        model, ts, seen.output, seen.variance, seen.stability, correlation, covariance, chaotic
+    connectivity = random_matrices(matrix_key, size, trials if independent else None)
+    options = trials, lyapunov, two_time or keep_states
+    arrays, times, accuracy, state = _set_up(
+        model, ts, start, steps, relative, connectivity, keys, *options
     )
+    ensemble = Ensemble.of(model, connectivity, *arrays, lyapunov == "closed_loop")
+
+    with progress_bar(100, "simulate", progress) as bar:
+
+        def report(time: float) -> None:
+            first, last = np.asarray(times)[[0, -1]] * [2, 1]
+            bar.update(int(100 * (time - first) / (last - first + 1e-300)) - bar.n)
+
+        state = integrate(Problem(ensemble, times, accuracy), state, report)
+
+    runs = _collect(model, ts, start, state, two_time, keep_states)
+    runs = altered(runs, model=model, ensemble=ensemble, final_states=state.trials.state)
+    try:
+        runs.status.check(throw)
+    except SolverError as error:
+        raise SolverError(f"{error} ({runs.failure})") from None
+    return runs
+
+
+def _most_steps() -> float:
+    """Beyond this a run would take days, or its steps be lost in the rounding of its times."""
+    return min(1e8, 0.25 / epsilon())
+
+
+@functools.partial(compiled, static_argnums=2)
+def _plan(
+    model: Model, ts: Array, size: int, warm_up: Array | None, key: Array
+) -> tuple[Start, Array, Array, Array]:
+    """The start, the fewest steps that can do, the key of J, and those of u, the signs and x."""
+    start = find_start(model, size)
+    if warm_up is not None:
+        start = start._replace(warm_up=warm_up)
+    network_key, state_key = jax.random.split(key)
+    steps = (start.warm_up + ts[-1]) / longest_step(model)
+    keys = jax.random.split(network_key, 3)
+    return start, steps, keys[0], jnp.concatenate([keys[1:], state_key[None]])
+
+
+@functools.partial(compiled, static_argnums=(7, 8, 9))
+def _set_up(
+    model: Model,
+    ts: Array,
+    start: Start,
+    steps: Array,
+    relative: Array,
+    connectivity: Array,
+    keys: Array,
+    trials: int,
+    lyapunov: bool | str,
+    keep_states: bool,
+) -> tuple[tuple[Array, Array], Array, Accuracy, Progress]:
+    """Each trial's u and signs, the times to observe, and the integration at its start."""
+    size, outputs = connectivity.shape[-1], math.prod(model.signal.shape)
+    # One draw serves all three, since each is slow to compile.
+    count = trials * size
+    normals = jax.vmap(lambda key: jax.random.normal(key, (count * max(outputs, 2),)))(keys)
+    feedback = normals[0, : count * outputs].reshape(trials, size, outputs)
+    signs = jnp.where(normals[1, :count] < 0, 1, -1).reshape(trials, size).astype(feedback.dtype)
+    ensemble = Ensemble.of(model, connectivity, feedback, signs, lyapunov == "closed_loop")
+
+    def first(reservoir: Reservoir, noise: Array) -> Trial:
+        state = reservoir.init(x=jnp.sqrt(start.variance) * noise[0])
+        return Trial(state, noise[1], jnp.zeros(())) if lyapunov else Trial(state, None, None)
+
+    drawn = ensemble.map(first, normals[2, : 2 * count].reshape(trials, 2, size))
+    # The first two times span the warm-up's second half.
+    times = jnp.concatenate([start.warm_up * np.array([-0.5, 0]), ts])
+    accuracy = Accuracy(relative, relative * jnp.sqrt(jnp.clip(start.variance, 1e-20, 1)))
+    status = Status.first(
+        invalid=~(model.valid() & valid_times(ts) & (start.warm_up >= 0) & (relative > 0)),
+        diverged=~start.exists,
+        too_many_steps=steps > _most_steps(),
+    )
+    state = begin(Problem(ensemble, times, accuracy), drawn, -start.warm_up, keep_states, status)
+    return (feedback, signs), times, accuracy, state
+
+
+@functools.partial(compiled, static_argnums=(4, 5))
+def _collect(
+    model: Model, ts: Array, start: Start, state: Progress, two_time: bool, keep_states: bool
+) -> Runs:
+    factor = jnp.where(state.status.ok, 1, jnp.nan)
+    seen = jax.tree.map(lambda values: values[2:].swapaxes(0, 1) * factor, state.seen)
+    grids: Any = None, None
+    if two_time:
+        grids = (x @ x.mT / x.shape[-1] for x in (model.activation(seen.x), seen.x))
+    growth, initial_lyapunov = state.seen.growth, None
+    if growth is not None and model.initial_variance is None:
+        initial_lyapunov = factor * (growth[1] - growth[0]) / (start.warm_up / 2)
+    chaotic = state.speed > start.least_speed
     return altered(
-        runs,
-        growth=None if seen.growth is None else seen.growth - seen.growth[:, :1],
+        Runs(model, ts, seen.output, seen.variance, seen.stability, *grids, chaotic=chaotic),
+        growth=None if growth is None else seen.growth - seen.growth[:, :1],
         initial_lyapunov=initial_lyapunov,
         states=seen.x if keep_states else None,
-        ensemble=ensemble,
-        final_states=current.state,
-        warm_up=duration,
-        status=status,
+        warm_up=start.warm_up,
+        reached=jnp.where(start.exists, state.time, -jnp.inf),
+        status=state.status,
     )
-
-
-def _scan(function: Callable, carry: Any, plans: tuple[Array, Array], bar: Any) -> tuple[Any, Any]:
-    """`lax.scan` with its results joined in time, run from the host unless it is being traced."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((carry, plans))):
-        carry, results = jax.lax.scan(function, carry, plans)
-        return carry, jax.tree.map(lambda stack: stack.reshape(-1, *stack.shape[2:]), results)
-    results = []
-    for plan in zip(*plans, strict=True):
-        carry, result = jax.block_until_ready(function(carry, plan))
-        results.append(result)
-        bar.update()
-    return carry, jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
 
 def _check_memory(
@@ -164,31 +201,3 @@ def _check_memory(
     numbers += 4 * trials * times * size * (two_time or keep) + 3 * trials * times**2 * two_time
     remedy = "choose a smaller size, fewer trials" + (" or fewer times" if two_time or keep else "")
     require_memory(f"simulating {trials} trials of size {size:,}", numbers, remedy)
-
-
-@compiled
-def _start(model: Model, size: int) -> tuple[Array, Array, Array]:
-    """The variance to draw x with, the warm-up, and the mean square x' of a network at a halt."""
-    orbit = jax.lax.stop_gradient(find_orbit(model, threshold(model), jnp.zeros(())))
-    least_speed = jnp.where(orbit.chaotic, 0.01 * orbit.variance / orbit.decay_time**2, jnp.inf)
-    if model.initial_variance is not None:
-        return model.initial_variance, jnp.zeros(()), least_speed
-    # The memory of the draw fades over the square of the decay time, in time constants.
-    fading = jnp.minimum((orbit.decay_time / model.time_constant) ** 2, size)
-    duration = jnp.where(orbit.variance > 0, model.time_constant * (20 + 4 * fading), 0)
-    return orbit.variance, jax.lax.stop_gradient(duration), least_speed
-
-
-@eqx.filter_jit
-def _first_trials(ensemble: Ensemble, variance: Array, key: Array, tangent: bool) -> Trial:
-    def first(reservoir: Reservoir, noise: Array) -> Trial:
-        state = reservoir.init(x=jnp.sqrt(variance) * noise[0])
-        return Trial(state, noise[1], jnp.zeros(())) if tangent else Trial(state, None, None)
-
-    trials, size = ensemble.networks.signs.shape
-    return ensemble.map(first, jax.random.normal(key, (trials, 2, size)))
-
-
-@jax.jit
-def _speed(ensemble: Ensemble, trials: Trial) -> Array:
-    return jnp.mean(ensemble(0.0, trials, jnp.array(False)).state.x ** 2, axis=-1)

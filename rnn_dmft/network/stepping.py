@@ -1,52 +1,72 @@
-"""Step size control for networks."""
+"""Where a step of the networks may end."""
 
-from typing import Any
+from typing import NamedTuple
 
-import diffrax
-import jax
 import jax.numpy as jnp
-import optimistix
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ..model.model import Model
-from ..numerics.arrays import epsilon, largest
+from ..model.targets.base import Target
+from ..numerics.arrays import epsilon, largest, table
 
 
-def controller(model: Model, relative: Array, absolute: Array) -> "Watchful":
-    model, longest = jax.lax.stop_gradient((model, model.signal.longest_step(model.time_constant)))
-    longest = jnp.minimum(2 * model.time_constant, longest / 4)
-    return Watchful(rtol=relative, atol=absolute, norm=_worst_part, dtmax=longest, model=model)
+class Accuracy(NamedTuple):
+    """The error allowed in one step."""
+
+    relative: Array
+    absolute: Array
 
 
-def _worst_part(error: Any) -> Array:
-    # One norm over everything would let a large part, such as P, hide a small one.
-    return jnp.max(jnp.array([optimistix.rms_norm(leaf) for leaf in jax.tree.leaves(error)]))
+def longest_step(model: Model) -> Array:
+    signal = model.signal.longest_step(model.time_constant)
+    return lax.stop_gradient(jnp.minimum(2 * model.time_constant, signal / 4))
 
 
-class Watchful(diffrax.PIDController):
-    """Looks ahead for pulses of the target, and gives up only after a rejected step.
+def interior(start: Array, end: Array) -> tuple[Array, Array]:
+    """The times at which a step reads its signals: clear of a jump at either end, and after 0."""
+    start, end = lax.stop_gradient((start, end))
+    first = jnp.maximum(start * (1 + 4 * epsilon()), epsilon() ** 2)
+    return first, jnp.maximum(end * (1 - 4 * epsilon()), first)
 
-    diffrax's own `dtmin` also gives up after the sliver that can be left before a stop.
+
+def step_end(
+    model: Model, time: Array, length: Array, limit: Array, accuracy: Accuracy
+) -> tuple[Array, Array]:
+    """The end of a step of about `length`, and whether the equations jump there.
+
+    Learning begins at 0, so that is a jump. Only a jump's time carries a derivative.
     """
+    horizon = lax.stop_gradient(jnp.minimum(time + 1.01 * length, limit))
+    jump = jnp.where(time < 0, 0, model.next_break(jnp.maximum(time, 0), horizon))
+    jumps = jump <= horizon
+    end = jnp.where(jumps, jump, jnp.where(horizon == limit, horizon, time + length))
+    if model.signal.probes:
+        fixed = lax.stop_gradient((model.signal, model.time_constant, time, end, accuracy))
+        plain = _without_pulses(*fixed)
+        end, jumps = jnp.where(plain < end, plain, end), jumps & (plain == end)
+    return end, jumps
 
-    model: Any = None
 
-    def adapt_step_size(self, t0: Any, t1: Any, *arguments: Any) -> Any:  # pyright: ignore
-        kept, start, end, jumped, state, result = super().adapt_step_size(t0, t1, *arguments)
-        stuck = ~kept & ((end - start < 1e-9 * self.model.time_constant) | (end >= t1))
-        result = diffrax.RESULTS.where(stuck, diffrax.RESULTS.dt_min_reached, result)
-        return kept, start, jnp.minimum(end, self.next_pulse(start)), jumped, state, result
+def _without_pulses(
+    signal: Target, time_constant: Array, start: Array, end: Array, accuracy: Accuracy
+) -> Array:
+    """`end`, brought closer until no smooth pulse could hide between the solver's stages."""
+    resolution = signal.longest_step(time_constant) / signal.probes
+    points, basis = _polynomials(signal.probes // 4 + 1)
 
-    def next_pulse(self, time: Any) -> Array:
-        """The next place, within a step of `time`, at which an arbitrary function is rough."""
-        signal, time = self.model.signal, jax.lax.stop_gradient(time)
-        if not signal.probes:
-            return jnp.array(jnp.inf)
-        spacing = signal.longest_step(self.model.time_constant) / signal.probes
-        grid = time + spacing * jnp.arange(-1, signal.probes // 4 + 4)
-        values = signal.at(jnp.maximum(grid, 0))
-        # A function that a whole step resolves has tiny fourth differences on so fine a grid.
-        slope = jnp.mean(jnp.abs(jnp.diff(values, axis=0))) / spacing
-        allowed = 1e-4 * largest(values) + 1e-2 * self.atol + 16 * epsilon() * time * slope
-        rough = jnp.max(jnp.abs(jnp.diff(values, 4, axis=0)), axis=1) > allowed
-        return jnp.min(jnp.where(rough & (grid[2:-2] > time), grid[2:-2], jnp.inf))
+    def hides(end: Array) -> Array:
+        first, last = interior(start, end)
+        values = signal.at(first + (last - first) * points)
+        rest = largest(values - basis @ (basis.T @ values))
+        allowed = 10 * accuracy.relative * largest(values) + accuracy.absolute
+        return (rest > allowed) & (end - start > jnp.maximum(resolution, 16 * epsilon() * end))
+
+    return lax.while_loop(hides, lambda end: start + 0.6 * (end - start), end)
+
+
+@table
+def _polynomials(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Even points in [0, 1], and an orthonormal basis of the quartics on them."""
+    points = np.linspace(0, 1, count)
+    return points, np.linalg.qr(np.vander(points, 5))[0]

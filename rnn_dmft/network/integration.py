@@ -1,0 +1,211 @@
+"""The loop that steps an ensemble with a diffrax solver and its controller.
+
+`diffrax.diffeqsolve` holds host callbacks, which keep a program out of the persistent cache, and
+it cannot pause. This loop can stop after any step and go on as if it had not.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox.internal
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..numerics.arrays import select
+from ..numerics.compiling import compiled, is_plain
+from ..status import Status
+from .ensemble import Ensemble, Observation, Trial
+from .stepping import Accuracy, interior, longest_step, step_end
+
+MOST_SAVES = 64  # in one step, which bounds its work
+PAUSE = 0.25  # seconds between the host's chances to show progress and hear Ctrl-C
+RUNAWAY, STIFF_RUNAWAY = 1e8, 1e4  # factors by which an unbounded activity may grow
+
+
+class Problem(NamedTuple):
+    """Networks, the times at which to observe them, and how well. Before 0 they do not learn."""
+
+    ensemble: Ensemble
+    ts: Array
+    accuracy: Accuracy
+
+
+class Progress(NamedTuple):
+    """Where an integration stands.
+
+    Attributes:
+        length: of the next step.
+        jumped: whether the equations jump at `time`.
+        speed: each trial's mean square x' at the end of the warm-up.
+        scale: the largest mean square that the start or the target explains.
+        saved: how many rows of `seen` are filled.
+    """
+
+    trials: Trial
+    time: Array
+    length: Array
+    jumped: Array
+    solver_state: Any
+    controller_state: Any
+    speed: Array
+    scale: Array
+    saved: Array
+    seen: Observation
+    status: Status
+
+
+def _method(problem: Problem, loop: str) -> tuple[Any, Any, Any]:
+    """The term, the solver and the step size controller."""
+
+    def worst_part(error: Any) -> Array:
+        # One norm over everything would let a large part, such as P, hide a small one.
+        return jnp.sqrt(jnp.max(jnp.array([jnp.mean(x**2) for x in jax.tree.leaves(error)])))
+
+    def field(t: Any, trials: Trial, step: Any) -> Trial:
+        learning, (first, last) = step
+        inside = lax.stop_gradient(jnp.clip(t, first, last)) + (t - lax.stop_gradient(t))
+        return problem.ensemble(inside, trials, learning)
+
+    relative, absolute = lax.stop_gradient(problem.accuracy)
+    controller = diffrax.PIDController(rtol=relative, atol=absolute, norm=worst_part)
+    return diffrax.ODETerm(field), diffrax.Tsit5(scan_kind=loop), controller  # pyright: ignore
+
+
+def begin(
+    problem: Problem, trials: Trial, start: Array, keep_states: bool, status: Status
+) -> Progress:
+    ensemble, (term, solver, controller) = problem.ensemble, _method(problem, "lax")
+    length = longest_step(ensemble.model) / 2
+    span = start, start + length
+    arguments = jnp.array(False), span
+    seen = jax.eval_shape(lambda: ensemble.observe(trials, keep_states))
+    order = solver.error_order(term)
+    return Progress(
+        trials,
+        start,
+        length,
+        jnp.array(True),
+        solver.init(term, *span, trials, arguments),
+        controller.init(term, *span, trials, length, arguments, solver.func, order)[1],
+        jnp.full(len(trials.state.x), jnp.inf, length.dtype),
+        1 + ensemble.activity(trials),
+        jnp.zeros((), jnp.int32),
+        jax.tree.map(lambda x: jnp.zeros((len(problem.ts), *x.shape), x.dtype), seen),
+        status,
+    )
+
+
+def integrate(problem: Problem, progress: Progress, report: Callable[[float], Any]) -> Progress:
+    """Step on to the last time or to a failure. A plain call reports the times that it passes."""
+    if not is_plain(problem, progress):
+        return _advance(problem, progress, None)[0]
+    budget, going = 1, True
+    while going:
+        began = time.perf_counter()
+        progress, going = _advance(problem, progress, np.int32(budget))
+        going = bool(going)
+        budget = int(np.clip(budget * PAUSE / (time.perf_counter() - began), 1, 8 * budget))
+        report(float(progress.time))
+    return progress
+
+
+@compiled
+def _advance(problem: Problem, progress: Progress, budget: Any) -> tuple[Progress, Array]:
+    """Do about `budget` steps' worth of work, and say if more is left. With None, do it all."""
+    # Reverse mode needs checkpoints, which take longer to trace.
+    kind = "checkpointed" if budget is None else "lax"
+    loop = functools.partial(equinox.internal.while_loop, kind=kind, checkpoints=32)
+
+    def going(now: Progress) -> Array:
+        return (now.saved < len(problem.ts)) & now.status.ok
+
+    def in_budget(carry: tuple[Progress, Array]) -> Array:
+        work = carry[1] + (carry[0].saved - progress.saved) // 4
+        return going(carry[0]) & (budget is None or work < budget)
+
+    def step(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        return _step(problem, carry[0], kind, loop), carry[1] + 1
+
+    start = progress, jnp.zeros((), jnp.int32)
+    final, _ = loop(in_budget, step, start, buffers=lambda carry: _rows(carry[0].seen, progress.seen))
+    return final, going(final)
+
+
+def _rows(seen: Observation, like: Observation) -> list[Any]:
+    """The arrays that are only written to, which a checkpoint need not copy."""
+    return [rows for rows, used in zip(seen, like, strict=True) if used is not None]
+
+
+def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progress:
+    (ensemble, ts, accuracy), start = problem, now.time
+    model, (term, solver, controller) = ensemble.model, _method(problem, kind)
+    last = len(ts) - 1
+    # A first step far longer than the time to learn could overflow.
+    allowed = jnp.where(start == 0, 1 / (model.learning_rate + 1e-30), jnp.inf)
+    length = lax.stop_gradient(jnp.minimum(now.length, jnp.minimum(allowed, longest_step(model))))
+    limit = ts[jnp.minimum(now.saved + MOST_SAVES, last)]
+    end, jumps = step_end(model, start, length, limit, accuracy)
+
+    inside = interior(start, end)
+    trials, error, dense, solver_state, _ = solver.step(
+        term, start, end, now.trials, (start >= 0, inside), now.solver_state, now.jumped
+    )
+    tried = lax.stop_gradient((jnp.zeros_like(start), end - start, now.trials, trials, None, error))
+    kept, since, until, _, controller_state, _ = controller.adapt_step_size(
+        *tried, solver.error_order(term), now.controller_state
+    )
+    # A step that was cut short says nothing against a longer one, and NaN says only "shorter".
+    proposed = jnp.where(kept, jnp.fmax(until - since, length), jnp.fmax(until, 0.2 * tried[1]))
+
+    between = solver.interpolation_cls(t0=start, t1=end, **dense)
+
+    def save(carry: tuple[Array, Observation]) -> tuple[Array, Observation]:
+        index, seen = carry
+        new = ensemble.observe(between.evaluate(ts[index]), seen.x is not None)
+        rows = (None if x is None else y.at[index].set(x) for x, y in zip(new, seen, strict=True))
+        return index + 1, Observation(*rows)
+
+    def due(carry: tuple[Array, Observation]) -> Array:
+        return kept & (carry[0] <= last) & (ts[jnp.minimum(carry[0], last)] <= end)
+
+    saved, seen = loop(due, save, (now.saved, now.seen), buffers=lambda carry: _rows(carry[1], now.seen))
+
+    moved = jnp.mean((trials.state.x - now.trials.state.x) ** 2, axis=-1)
+    speed = lax.stop_gradient(jnp.where(start < 0, moved / (end - start) ** 2, now.speed))
+    trials, reached, jumps, solver_state, speed = select(
+        kept,
+        (trials, end, jumps, solver_state, speed),
+        (now.trials, start, now.jumped, now.solver_state, now.speed),
+    )
+    stuck = ~kept & ((proposed < 1e-9 * model.time_constant) | (start + proposed >= end))
+    fixed = lax.stop_gradient((ensemble, trials, now.scale, proposed))
+    scale, status = _verdict(*fixed, inside, stuck)
+    state = solver_state, controller_state
+    return Progress(trials, reached, proposed, jumps, *state, speed, scale, saved, seen, status)
+
+
+def _verdict(
+    ensemble: Ensemble,
+    trials: Trial,
+    scale: Array,
+    length: Array,
+    times: tuple[Array, Array],
+    stuck: Array,
+) -> tuple[Array, Status]:
+    """The new scale of the activity, and why the integration cannot go on, if it cannot."""
+    model = ensemble.model
+    targets = model.signal.at(jnp.stack(times))
+    scale = jnp.fmax(scale, jnp.sum((model.feedback_scale * targets[0]) ** 2))
+    near, far = jnp.max(jnp.abs(model.activation(jnp.array([[1e4, -1e4], [1e8, -1e8]]))), axis=1)
+    # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
+    most = jnp.where(length < 0.01 * model.time_constant, STIFF_RUNAWAY, RUNAWAY)
+    return scale, Status.first(
+        signal_not_finite=stuck & ~jnp.all(jnp.isfinite(targets)),
+        diverged=~(far / 2 - near <= 0) & (ensemble.activity(trials) > most * scale),
+        step_too_small=stuck,
+    )

@@ -1,0 +1,83 @@
+"""Where a simulation starts, and how long it runs before learning does.
+
+The warm-up forgets the draw, so an estimate of the steady state serves, and this one holds for any
+activation, kinked or unbounded. At variance q the covariance qρ moves like a particle under the
+force F(ρ) - ρ, with F = g² Σ a_k² ρ^k / q and a_k the Hermite coefficients of φ(√q z). The variance
+grows for as long as the potential is highest at ρ = 1. Then the plateau, its other peak, takes over.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..model.model import Model
+from ..numerics.arrays import epsilon, table
+
+TERMS = 64
+VARIANCES = 1e-12, 1e12
+TRIED, REFINEMENTS = 33, 6
+
+
+class Start(NamedTuple):
+    """How the networks of a model begin.
+
+    Attributes:
+        variance: of the x that is drawn.
+        warm_up: the time from that draw to t = 0.
+        least_speed: the mean square x' below which a network has come to a halt; inf for a model
+            that is not chaotic.
+        exists: false for the steady start of a network that grows without bound.
+    """
+
+    variance: Array
+    warm_up: Array
+    least_speed: Array
+    exists: Array
+
+
+def find_start(model: Model, size: int) -> Start:
+    fixed = lax.stop_gradient(model)
+    variance, chaotic, rate, exists = _steady_state(fixed)
+    least_speed = jnp.where(chaotic, 0.01 * variance * rate / fixed.time_constant**2, jnp.inf)
+    if model.initial_variance is not None:
+        return Start(model.initial_variance, jnp.zeros(()), least_speed, jnp.array(True))
+    # The memory of the draw fades over the square of the decay time, in time constants.
+    warm_up = jnp.where(variance > 0, fixed.time_constant * (20 + 4 / jnp.maximum(rate, 1 / size)), 0)
+    return Start(variance, warm_up, least_speed, exists)
+
+
+def _steady_state(model: Model) -> tuple[Array, Array, Array, Array]:
+    """The least variance that does not grow, whether chaotic, (τ / decay time)², and if any."""
+    points, hermite, rises, slopes = _tables()
+
+    def refine(_: int, bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+        logs = bracket[0] + (bracket[1] - bracket[0]) * np.linspace(0, 1, TRIED)
+        deviations = jnp.exp(logs / 2)[:, None]
+        series = (model.gain / deviations * (model.activation(deviations * points) @ hermite)) ** 2
+        # The margin keeps rounding from waking a network that is at rest at gain 1.
+        force = series - (np.arange(TERMS) == 1) * (1 + 16 * epsilon())
+        heights = -force @ rises  # the potential, less its value at ρ = 1
+        first = jnp.argmax(jnp.any(heights > 0, axis=1).at[-1].set(True))
+        return logs[jnp.maximum(first - 1, 0)], logs[first], series[first], heights[first]
+
+    bracket = *jnp.asarray(np.log(VARIANCES)), jnp.zeros(TERMS), jnp.zeros(rises.shape[1])
+    _, high, series, heights = lax.fori_loop(0, REFINEMENTS, refine, bracket)
+    exists = high < np.log(VARIANCES[1]) - 0.01
+    active = exists & (high > np.log(VARIANCES[0]) + 0.01)
+    rate = jnp.maximum(1 - series @ jnp.asarray(slopes)[jnp.argmax(heights)], 0)
+    chaotic = active & (series @ np.arange(TERMS, dtype=float) > 1)
+    return jnp.where(active, jnp.exp(high), 0), chaotic, rate, exists
+
+
+@table
+def _tables() -> tuple[np.ndarray, ...]:
+    """Points z, the matrix from φ there to a_k, and ∫_ρ^1 and d/dρ of each ρ^k on a grid."""
+    points, k = np.linspace(-10, 10, 321), np.arange(TERMS)
+    weights = np.exp(-(points**2) / 2)
+    norms = np.sqrt(np.cumprod(np.maximum(k, 1.0)))
+    hermite = np.polynomial.hermite_e.hermevander(points, TERMS - 1) / norms
+    rho = 1 - np.linspace(1, 0, 256, endpoint=False)[:, None] ** 2
+    rises, slopes = (1 - rho ** (k + 1)) / (k + 1), k * rho ** np.maximum(k - 1, 0)
+    return points, hermite * weights[:, None] / weights.sum(), rises.T, slopes
