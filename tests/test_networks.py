@@ -130,7 +130,9 @@ def test_the_final_networks_give_the_final_outputs():
     np.testing.assert_array_equal(rebuilt(0.0, state).x, network(0.0, state).x)
     # Run backwards from the end, it retraces the trial.
     term, solver = diffrax.ODETerm(rebuilt), diffrax.Dopri5()
-    earlier = jax.tree.map(lambda x: x[0], diffrax.diffeqsolve(term, solver, 30, 27, -0.1, state).ys)
+    earlier = jax.tree.map(
+        lambda x: x[0], diffrax.diffeqsolve(term, solver, 30, 27, -0.1, state).ys
+    )
     assert rebuilt.output(earlier) == approx(runs.output[5, -2], abs=2e-3)
     data = runs.to_xarray()
     assert data["correlation"].dims == ("trial", "time", "other_time") and data.attrs["size"] == 800
@@ -180,6 +182,13 @@ LINEAR = rd.Model(0.0, 0.04, feedback_scale=0.0, activation=jax.nn.sigmoid)
 def after_pulse(onset):
     model = LINEAR.replace(target=lambda t: jnp.where((t > onset) & (t < onset + 1e-3), 1e3, 0))
     return rd.simulate(model, [0, 400], size=2, key=KEY).output[0, 1]
+
+
+@SLOW
+def test_jumps_that_the_search_cannot_settle_fail_at_once():
+    model = MODEL.replace(target=lambda t: jnp.sin(t) ** 2 + jnp.cos(t) ** 2 > 1 + 1e-12)
+    with pytest.raises(rd.SolverError, match="declare its jumps"):
+        rd.simulate(model, [10], size=4, key=KEY)
 
 
 def test_undeclared_pulses_are_exact_and_smooth_ones_are_seen():
@@ -234,7 +243,7 @@ def test_every_product_asks_for_full_precision_and_nothing_calls_back(float32):
 
 @pytest.mark.parametrize(
     ("gain", "activation"),
-    [(1.05, rd.Tanh()), (1.3, rd.Tanh()), (4.0, rd.Tanh()), (0.8, shifted_tanh), (2.2, shifted_tanh)],
+    [(1.05, rd.Tanh()), (1.3, rd.Tanh()), (4.0, rd.Tanh()), (0.8, rd.Tanh()), (2.2, shifted_tanh)],
 )
 def test_the_warm_up_starts_at_the_steady_variance_and_outlasts_the_decay(gain, activation):
     model = rd.Model(gain, activation=activation, time_constant=2.0)

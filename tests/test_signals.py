@@ -158,7 +158,7 @@ def test_a_search_that_cannot_decide_claims_no_more_than_it_has_shown():
     def function(t):
         return jnp.sin(t) ** 2 + jnp.cos(t) ** 2 > 1 + 1e-12
 
-    assert 1 < rd.Signal(function).next_break(1, 9) < 1.001
+    assert np.isnan((rd.Signal(function) + rd.Steps([2.0], [0, 1])).next_break(1, 9))
     assert rd.Signal(function, kinks=[0]).next_break(1, 9) == INF
 
 

@@ -50,7 +50,9 @@ class Ensemble(eqx.Module):
     def of(
         model: Model, connectivity: Array, feedback: Array, signs: Array, closed_loop: bool
     ) -> "Ensemble":
-        unit = Reservoir(model, connectivity=[[0.0]], feedback=np.zeros((1, feedback.shape[-1])))
+        unit = Reservoir(
+            model, connectivity=np.zeros((1, 1)), feedback=np.zeros((1, feedback.shape[-1]))
+        )
         arrays = {"connectivity": connectivity, "feedback": feedback, "signs": signs}
         return Ensemble(altered(unit, **arrays), closed_loop)
 

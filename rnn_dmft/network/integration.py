@@ -132,7 +132,9 @@ def _advance(problem: Problem, progress: Progress, budget: Any) -> tuple[Progres
         return _step(problem, carry[0], kind, loop), carry[1] + 1
 
     start = progress, jnp.zeros((), jnp.int32)
-    final, _ = loop(in_budget, step, start, buffers=lambda carry: _rows(carry[0].seen, progress.seen))
+    final, _ = loop(
+        in_budget, step, start, buffers=lambda carry: _rows(carry[0].seen, progress.seen)
+    )
     return final, going(final)
 
 
@@ -167,13 +169,14 @@ def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progres
     def save(carry: tuple[Array, Observation]) -> tuple[Array, Observation]:
         index, seen = carry
         new = ensemble.observe(between.evaluate(ts[index]), seen.x is not None)
-        rows = (None if x is None else y.at[index].set(x) for x, y in zip(new, seen, strict=True))
-        return index + 1, Observation(*rows)
+        return index + 1, jax.tree.map(lambda row, rows: rows.at[index].set(row), new, seen)
 
     def due(carry: tuple[Array, Observation]) -> Array:
         return kept & (carry[0] <= last) & (ts[jnp.minimum(carry[0], last)] <= end)
 
-    saved, seen = loop(due, save, (now.saved, now.seen), buffers=lambda carry: _rows(carry[1], now.seen))
+    saved, seen = loop(
+        due, save, (now.saved, now.seen), buffers=lambda carry: _rows(carry[1], now.seen)
+    )
 
     moved = jnp.mean((trials.state.x - now.trials.state.x) ** 2, axis=-1)
     speed = lax.stop_gradient(jnp.where(start < 0, moved / (end - start) ** 2, now.speed))
@@ -182,7 +185,7 @@ def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progres
         (trials, end, jumps, solver_state, speed),
         (now.trials, start, now.jumped, now.solver_state, now.speed),
     )
-    stuck = ~kept & ((proposed < 1e-9 * model.time_constant) | (start + proposed >= end))
+    stuck = ~kept & ~((proposed > 1e-9 * model.time_constant) & (start + proposed < end))
     fixed = lax.stop_gradient((ensemble, trials, now.scale, proposed))
     scale, status = _verdict(*fixed, inside, stuck)
     state = solver_state, controller_state
@@ -205,7 +208,7 @@ def _verdict(
     # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
     most = jnp.where(length < 0.01 * model.time_constant, STIFF_RUNAWAY, RUNAWAY)
     return scale, Status.first(
-        signal_not_finite=stuck & ~jnp.all(jnp.isfinite(targets)),
+        signal_not_finite=stuck & ~jnp.isnan(times[1]) & ~jnp.all(jnp.isfinite(targets)),
         diverged=~(far / 2 - near <= 0) & (ensemble.activity(trials) > most * scale),
         step_too_small=stuck,
     )

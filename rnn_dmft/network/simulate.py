@@ -90,7 +90,7 @@ def simulate(
     )
     ensemble = Ensemble.of(model, connectivity, *arrays, lyapunov == "closed_loop")
 
-    with progress_bar(100, "simulate", progress) as bar:
+    with progress_bar(100, "simulate", progress, miniters=0) as bar:
 
         def report(time: float) -> None:
             first, last = np.asarray(times)[[0, -1]] * [2, 1]

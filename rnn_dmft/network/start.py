@@ -3,7 +3,7 @@
 The warm-up forgets the draw, so an estimate of the steady state serves, and this one holds for any
 activation, kinked or unbounded. At variance q the covariance qρ moves like a particle under the
 force F(ρ) - ρ, with F = g² Σ a_k² ρ^k / q and a_k the Hermite coefficients of φ(√q z). The variance
-grows for as long as the potential is highest at ρ = 1. Then the plateau, its other peak, takes over.
+grows for as long as the potential is higher at ρ = 1 than at the plateau, its other peak.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,9 @@ def find_start(model: Model, size: int) -> Start:
     if model.initial_variance is not None:
         return Start(model.initial_variance, jnp.zeros(()), least_speed, jnp.array(True))
     # The memory of the draw fades over the square of the decay time, in time constants.
-    warm_up = jnp.where(variance > 0, fixed.time_constant * (20 + 4 / jnp.maximum(rate, 1 / size)), 0)
+    warm_up = jnp.where(
+        variance > 0, fixed.time_constant * (20 + 4 / jnp.maximum(rate, 1 / size)), 0
+    )
     return Start(variance, warm_up, least_speed, exists)
 
 

@@ -35,16 +35,17 @@ def step_end(
 ) -> tuple[Array, Array]:
     """The end of a step of about `length`, and whether the equations jump there.
 
-    Learning begins at 0, so that is a jump. Only a jump's time carries a derivative.
+    Learning begins at 0, so that is a jump. Only a jump's time carries a derivative. The end is
+    NaN if a signal's jumps cannot be found.
     """
     horizon = lax.stop_gradient(jnp.minimum(time + 1.01 * length, limit))
     jump = jnp.where(time < 0, 0, model.next_break(jnp.maximum(time, 0), horizon))
-    jumps = jump <= horizon
+    jumps = ~(jump > horizon)
     end = jnp.where(jumps, jump, jnp.where(horizon == limit, horizon, time + length))
     if model.signal.probes:
         fixed = lax.stop_gradient((model.signal, model.time_constant, time, end, accuracy))
         plain = _without_pulses(*fixed)
-        end, jumps = jnp.where(plain < end, plain, end), jumps & (plain == end)
+        end, jumps = jnp.where(plain < end, plain, end), jumps & ~(plain < end)
     return end, jumps
 
 

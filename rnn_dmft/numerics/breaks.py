@@ -27,13 +27,16 @@ def next_switch(function: Captured, time: Array, horizon: Array, cautious: bool)
     """The first float in (time, horizon] at which a switch has flipped, or inf.
 
     Should the bounds be too loose to get that far, a `cautious` search gives the time up to which
-    none has. A solver that gets no further then fails, rather than miss a pulse.
+    none has or, if that is hardly past `time`, NaN: a solver must then fail rather than crawl.
     """
     time, horizon = lax.stop_gradient((time, horizon))
     # A flip at the very first floats, as of t > 0, is the start of the run.
     time, horizon = jnp.maximum(time, epsilon() ** 2), jnp.minimum(horizon, FARTHEST)
     clear, _, found, _ = _search(lax.stop_gradient(function), time, horizon)
-    return _flip_time(function, jnp.where(found | (cautious & (clear < horizon)), clear, jnp.inf))
+    undecided = cautious & ~found & (clear < horizon)
+    stuck = undecided & (clear - time < jnp.minimum((horizon - time) / 8, 1))
+    flip = _flip_time(function, jnp.where(found | undecided, clear, jnp.inf))
+    return jnp.where(stuck, jnp.nan, flip)
 
 
 @jax.jit

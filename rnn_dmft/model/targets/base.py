@@ -49,7 +49,8 @@ class Target(Parameterised):
     def next_break(self, time: ArrayLike, horizon: ArrayLike) -> Array:
         """The first kink or jump in (time, horizon], declared or not, or inf. Steps end there.
 
-        At that time the signal is on its new branch, and one float earlier on its old.
+        At that time the signal is on its new branch, and one float earlier on its old. NaN means
+        that the search cannot decide, and that the breaks must be declared.
         """
         time, horizon = (jnp.asarray(x, working_dtype()) for x in (time, horizon))
         function, breaks = self.branching(), self.breaks()
@@ -61,8 +62,8 @@ class Target(Parameterised):
             declared = earliest(jnp.where(breaks > time * slack, breaks, jnp.inf))
             limit = jnp.minimum(declared, horizon) * slack
             found = next_switch(function, time, limit, cautious=not self._is_declared())
-            found = jnp.where(found < jnp.inf, found, declared)
-        return jnp.where(found <= horizon, found, jnp.inf)
+            found = jnp.where(found == jnp.inf, declared, found)
+        return jnp.where(found > horizon, jnp.inf, found)
 
     def branching(self, name: str = "target") -> Captured | None:
         """The signal as a function whose branches are to be searched for, if it has any."""
