@@ -9,7 +9,6 @@ import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -22,60 +21,19 @@ from jax.extend.core import Literal
 
 from .arrays import working_dtype
 
-PACKAGE = str(Path(__file__).parents[1])
-
-
-class Summary(NamedTuple):
-    """What a jaxpr and those nested in it amount to.
-
-    Attributes:
-        exact: a digest that is equal only if one compilation can serve both programs.
-        portable: a digest that is the same in any process on any machine. It leaves out the
-            identity of callbacks, and the package's own tables, whose last bits vary.
-        shape: like `portable`, but without its own tables. It stands for the package's programs.
-        primitives: the names of the operations used.
-        largest: the bytes in the largest array.
-    """
-
-    exact: str
-    portable: str
-    shape: str
-    primitives: frozenset[str]
-    largest: int
-
 
 class Program:
-    """A traced function, without the arrays that it closes over."""
+    """A traced function, without the arrays that it closes over.
 
-    def __init__(self, jaxpr: Any, layout: Any) -> None:
-        self.jaxpr, self.layout, self.summary = jaxpr, layout, _summary(jaxpr, ())
-        self._key = self.summary.exact, jax.tree.structure(layout), self._custom_derivatives()
+    A jaxpr hides the rules of a `custom_jvp`. Those of a `small` function are compared by what
+    they compute, and others by their identity.
+    """
 
-    def _custom_derivatives(self) -> str | None:
-        """A digest of the first three derivatives, if rules that a jaxpr hides give them."""
-        if "custom_jvp_call" not in self.summary.primitives:
-            return None
-
-        def derivative(function: Callable) -> Callable:
-            def both(*arguments: Any) -> Any:
-                moving, fixed = eqx.partition(arguments, eqx.is_inexact_array)
-                return jax.jvp(lambda x: function(*eqx.combine(x, fixed)), (moving,), (moving,))
-
-            return both
-
-        def run(constants: list[Array], arguments: list[Array]) -> Any:
-            def function(*arguments: Array) -> Any:
-                results = jax.core.eval_jaxpr(self.jaxpr, constants, *arguments)
-                return eqx.filter(results, eqx.is_inexact_array)
-
-            return derivative(derivative(derivative(function)))(*arguments)
-
-        inputs = self.jaxpr.constvars, self.jaxpr.invars
-        try:
-            traced = jax.make_jaxpr(run)(*([var.aval for var in group] for group in inputs))
-            return summarise(traced).exact
-        except (TypeError, ValueError, NotImplementedError):  # it has fewer derivatives
-            return str(id(self))
+    def __init__(self, jaxpr: Any, layout: Any, small: bool) -> None:
+        self.jaxpr, self.layout = jaxpr, layout
+        digest, rules = _summary(jaxpr)
+        derivatives = _derivatives(jaxpr) if small and rules else None
+        self._key = digest, derivatives or rules, jax.tree.structure(layout)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -100,18 +58,12 @@ class Captured(eqx.Module):
         # The lambda is new each time, which keeps JAX from reusing an earlier trace.
         traced, layout = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
         traced, self.literals = _hoisted(traced) if hoist else (traced, None)
-        self.constants, self.program = tuple(traced.consts), Program(traced.jaxpr, layout)
+        self.constants, self.program = tuple(traced.consts), Program(traced.jaxpr, layout, hoist)
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = jax.tree.leaves((lax.stop_gradient(self.literals), arguments))
         results = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *inputs)
         return jax.tree.unflatten(jax.tree.structure(self.program.layout), results)
-
-    def fingerprint(self) -> str:
-        """Equal for the same function with the same constants, in any process."""
-        return _digest(
-            [self.program.summary.portable, *(_value(c)[0] for c in jax.tree.leaves(self))]
-        )
 
 
 def interpret(
@@ -201,74 +153,76 @@ def _as_written(equation: Any, inputs: list[Any]) -> list[Any]:
     return evaluate(equation, inputs)
 
 
+def _derivatives(jaxpr: Any) -> str | None:
+    """A digest of a jaxpr's first three derivatives, if it has them."""
+
+    def derivative(function: Callable) -> Callable:
+        return lambda x: jax.jvp(function, (x,), (x,))
+
+    def run(constants: list[Array], arguments: list[Array]) -> Any:
+        function = derivative(lambda x: jax.core.eval_jaxpr(jaxpr, constants, *x))
+        return derivative(derivative(function))(arguments)
+
+    inputs = ([var.aval for var in group] for group in (jaxpr.constvars, jaxpr.invars))
+    try:
+        return _summary(jax.make_jaxpr(run)(*inputs)).digest
+    except (TypeError, ValueError, NotImplementedError):
+        return None
+
+
+class _Summary(NamedTuple):
+    """A digest of a jaxpr and those nested in it, and the identities of their derivative rules."""
+
+    digest: str
+    rules: frozenset[int]
+
+
 _SUMMARIES: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
-def summarise(item: Any) -> Summary:
-    """The summary of a jaxpr and its constants. Those of jitted functions are worked out once."""
-    if item not in _SUMMARIES:
-        _SUMMARIES[item] = _summary(getattr(item, "jaxpr", item), getattr(item, "consts", ()))
-    return _SUMMARIES[item]
+def _summary(traced: Any) -> _Summary:
+    """Those of jitted functions are worked out once."""
+    if traced not in _SUMMARIES:
+        rules: set[int] = set()
+        digest = hashlib.sha256("\n".join(_words(traced, rules)).encode()).hexdigest()
+        _SUMMARIES[traced] = _Summary(digest, frozenset(rules))
+    return _SUMMARIES[traced]
 
 
-def _summary(jaxpr: Any, constants: Any) -> Summary:
-    nested: list[Summary] = []
-    exact, portable, shape = map(_digest, zip(*_words(jaxpr, constants, nested), strict=True))
-    results = [var.aval for equation in jaxpr.eqns for var in equation.outvars]
-    sizes = [aval.size * aval.dtype.itemsize for aval in results if hasattr(aval, "dtype")]
-    return Summary(
-        exact,
-        portable,
-        shape,
-        frozenset(e.primitive.name for e in jaxpr.eqns).union(*(n.primitives for n in nested)),
-        max([0, *sizes, *(inner.largest for inner in nested)]),
-    )
+def _words(traced: Any, rules: set[int]) -> Iterator[str]:
+    """A jaxpr as text, word by word. The derivative rules that it meets are added to `rules`."""
+    jaxpr, numbers = getattr(traced, "jaxpr", traced), {}
 
-
-def _words(jaxpr: Any, constants: Any, nested: list[Summary]) -> Iterator[tuple[str, ...]]:
-    """A jaxpr as text, word by word, for each of the three digests."""
-    numbers: dict[Any, int] = {}
-
-    def variables(atoms: Any) -> Iterator[tuple[str, ...]]:
+    def variables(atoms: Any) -> Iterator[str]:
         for atom in atoms:
-            if isinstance(atom, Literal):
-                yield _value(atom.val)
-            else:
-                yield (f"{numbers.setdefault(atom, len(numbers))} {atom.aval.str_short()}",) * 3
+            number = _value(atom.val) if isinstance(atom, Literal) else None
+            yield f"{number or numbers.setdefault(atom, len(numbers))} {atom.aval.str_short()}"
 
-    def setting(name: str, value: Any) -> Iterator[tuple[str, ...]]:
+    def setting(name: str, value: Any) -> Iterator[str]:
         if hasattr(value, "eqns"):
-            nested.append(inner := summarise(value))
-            if name != "jit jaxpr":
-                yield inner.exact, inner.portable, inner.shape
-            else:  # a user's jitted function keeps its tables, even inside one of the package's
-                ours = PACKAGE in str(value.jaxpr.debug_info.func_src_info)
-                yield inner.exact, *[inner.shape if ours else inner.portable] * 2
+            inner = _summary(value)
+            rules.update(inner.rules)
+            yield inner.digest
         elif isinstance(value, tuple | list):
             yield from (word for part in value for word in setting(name, part))
+        elif name == "jvp_jaxpr_fun":
+            rules.add(id(value))
+        elif name in ("callback", "bwd"):  # only Python knows what these do
+            yield str(id(value))
         else:
-            text = re.sub(r"0x[0-9a-f]+", "", f"{name}={value!r}")  # without addresses
-            opaque = callable(value) and not name.startswith("custom_jvp_call")
-            yield f"{text}{id(value)}" if opaque else text, text, text
+            yield re.sub(r"0x[0-9a-f]+", "", f"{name}={value!r}")  # without addresses
 
-    yield ("jaxpr",) * 3
-    yield from map(_value, constants)
+    yield from map(_value, getattr(traced, "consts", ()))
     yield from variables([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
-        yield (equation.primitive.name,) * 3
+        yield equation.primitive.name
         yield from variables([*equation.invars, *equation.outvars])
         for name, value in sorted(equation.params.items()):
-            yield from setting(f"{equation.primitive.name} {name}", value)
+            yield from setting(name, value)
     yield from variables(jaxpr.outvars)
 
 
-def _value(value: Any) -> tuple[str, str, str]:
+def _value(value: Any) -> str:
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
-    array = np.asarray(value)
-    content = hashlib.sha256(array.tobytes()).hexdigest()
-    return content, content, str(array.shape) if array.ndim else f"{array.item():.9g}"
-
-
-def _digest(words: Any) -> str:
-    return hashlib.sha256("\n".join(words).encode()).hexdigest()
+    return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
