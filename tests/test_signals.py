@@ -171,15 +171,21 @@ def test_a_function_without_comparisons_is_not_searched():
 LINEAR = rd.Model(0.0, 0.04, feedback_scale=0.0, time_constant=100.0, activation=jax.nn.sigmoid)
 
 
-def test_the_theory_sees_a_pulse_anywhere_and_its_gradient_is_right():
-    def final(onset):
-        target = rd.Signal(lambda t: jnp.where((t > onset) & (t < onset + 1e-3), 1e4, 0))
-        return rd.solve(LINEAR.replace(target=target), [400.0]).output[0]
+def after_pulse(onset):
+    target = rd.Signal(lambda t: jnp.where((t > onset) & (t < onset + 1e-3), 1e4, 0))
+    return rd.solve(LINEAR.replace(target=target), [400.0]).output[0]
 
+
+def test_the_theory_sees_a_pulse_anywhere():
     for onset in 137.3, 250.0, 391.9:
         exact = 1e4 * np.expm1(1e-5) * np.exp((onset - 400) / 100)
-        assert final(onset) == approx(exact, abs=1e-6)
-    assert jax.jvp(final, (onset,), (1.0,))[1] == approx(exact / 100, rel=1e-4)
+        assert after_pulse(onset) == approx(exact, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_the_theory_has_the_gradient_in_the_time_of_a_pulse():
+    value, slope = jax.value_and_grad(after_pulse)(391.9)
+    assert slope == approx(value / 100, rel=1e-4)
 
 
 def test_the_theory_sees_a_smooth_pulse_far_shorter_than_the_time_constant():
