@@ -320,9 +320,14 @@ def test_functions_that_differ_out_of_sight_share_no_compilation():
 def test_a_new_float_in_a_function_compiles_nothing(compilations):
     def build(a):
         inner = jax.jit(lambda t: lax.cond(t > 1, lambda: a * t, lambda: 0.0))
+        heights = np.array([0.0, 1, a])
         return rd.Model(
             1.3,
-            target=lambda t: jnp.where(t < 10 * a, jnp.sin(a * t), a) + inner(t),
+            target=lambda t: (
+                jnp.where(t < 10 * a, jnp.sin(a * t), a)
+                + inner(t)
+                + jnp.interp(t, np.array([5.0, 6, 7]), heights)
+            ),
             activation=lambda x: jax.nn.relu(x - a),
         )
 

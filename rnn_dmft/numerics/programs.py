@@ -165,7 +165,7 @@ def _derivatives(jaxpr: Any) -> str | None:
 
     inputs = ([var.aval for var in group] for group in (jaxpr.constvars, jaxpr.invars))
     try:
-        return _summary(jax.make_jaxpr(run)(*inputs)).digest
+        return _whole_summary(jax.make_jaxpr(run)(*inputs)).digest
     except (TypeError, ValueError, NotImplementedError):
         return None
 
@@ -180,18 +180,23 @@ class _Summary(NamedTuple):
 _SUMMARIES: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
-def _summary(traced: Any) -> _Summary:
-    """Those of jitted functions are worked out once."""
+def _whole_summary(traced: Any) -> _Summary:
+    """With its constants. Those of jitted functions are worked out once."""
     if traced not in _SUMMARIES:
-        rules: set[int] = set()
-        digest = hashlib.sha256("\n".join(_words(traced, rules)).encode()).hexdigest()
-        _SUMMARIES[traced] = _Summary(digest, frozenset(rules))
+        jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
+        _SUMMARIES[traced] = _summary(jaxpr, constants)
     return _SUMMARIES[traced]
 
 
-def _words(traced: Any, rules: set[int]) -> Iterator[str]:
+def _summary(jaxpr: Any, constants: Sequence[Any] = ()) -> _Summary:
+    rules: set[int] = set()
+    text = "\n".join([*map(_value, constants), *_words(jaxpr, rules)])
+    return _Summary(hashlib.sha256(text.encode()).hexdigest(), frozenset(rules))
+
+
+def _words(jaxpr: Any, rules: set[int]) -> Iterator[str]:
     """A jaxpr as text, word by word. The derivative rules that it meets are added to `rules`."""
-    jaxpr, numbers = getattr(traced, "jaxpr", traced), {}
+    numbers: dict[Any, int] = {}
 
     def variables(atoms: Any) -> Iterator[str]:
         for atom in atoms:
@@ -200,7 +205,7 @@ def _words(traced: Any, rules: set[int]) -> Iterator[str]:
 
     def setting(name: str, value: Any) -> Iterator[str]:
         if hasattr(value, "eqns"):
-            inner = _summary(value)
+            inner = _whole_summary(value)
             rules.update(inner.rules)
             yield inner.digest
         elif isinstance(value, tuple | list):
@@ -212,7 +217,6 @@ def _words(traced: Any, rules: set[int]) -> Iterator[str]:
         else:
             yield re.sub(r"0x[0-9a-f]+", "", f"{name}={value!r}")  # without addresses
 
-    yield from map(_value, getattr(traced, "consts", ()))
     yield from variables([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         yield equation.primitive.name
