@@ -31,14 +31,14 @@ from .study.find import find as find
 from .study.fit import Fit as Fit
 from .study.fit import fit as fit
 from .study.sweep import sweep as sweep
+from .theory.critical import critical_feedback as critical_feedback
+from .theory.critical import critical_feedback_scale as critical_feedback_scale
+from .theory.critical import critical_gain as critical_gain
 from .theory.quasi_static import QuasiStatic as QuasiStatic
 from .theory.quasi_static import incubation_time as incubation_time
 from .theory.quasi_static import quasi_static as quasi_static
 from .theory.stationary import Stationary as Stationary
 from .theory.stationary import stationary as stationary
-from .theory.threshold import critical_feedback as critical_feedback
-from .theory.threshold import critical_feedback_scale as critical_feedback_scale
-from .theory.threshold import critical_gain as critical_gain
 from .theory.times import Transition as Transition
 from .theory.times import critical_time as critical_time
 from .theory.times import crossing_time as crossing_time

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .numerics.arrays import concrete
+from .numerics.arrays import concrete, describe
 
 # Stored results hold positions in this table, so new entries go at the end.
 MESSAGES = {
@@ -27,8 +27,8 @@ MESSAGES = {
         "check that the function is smooth and saturates"
     ),
     "step_too_small": (
-        "no step is short enough to meet the tolerance; check that the target is finite, declare "
-        "its jumps, loosen tolerance=, or leave float32"
+        "no step is short enough to meet the tolerance, as the target or the learning is too fast "
+        "there; loosen tolerance=, or leave float32"
     ),
     "too_many_steps": (
         "the step limit was reached; shorten the run, or for slow learning use the "
@@ -38,7 +38,7 @@ MESSAGES = {
         "with weight decay, a learning stop or a moving target no horizon can be found; pass t_max="
     ),
     "not_converged": "the iteration did not converge; use float64 or a closer starting point",
-    "not_covered": "this approximation does not cover the model; use the two-time method",
+    "not_covered": "this method does not cover the model; rd.solve does",
     "no_solution": "the function does not take that value in the range searched",
     "jump": "the function jumps over that value",
     "not_finite": "the function gave NaN or failed; call it on that model to see why",
@@ -56,6 +56,14 @@ MESSAGES = {
         "the activity grows without bound; lower the gain, or use an activation that saturates"
     ),
     "signal_not_finite": "the target is NaN or infinite at some time; check its function there",
+    "hidden_jumps": (
+        "the jumps of a function of time cannot be found there; declare them with "
+        "rd.Signal(function, kinks=[...])"
+    ),
+    "rounding": (
+        "the readout's weights cancel so finely that rounding would exceed the tolerance; use "
+        "float64, or loosen tolerance="
+    ),
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures
@@ -72,9 +80,14 @@ def code(name: str) -> int:
 
 
 class Status(eqx.Module):
-    """A verdict, or a batch of them. Compare it with a name: `status == "never"`."""
+    """A verdict, or a batch of them. Compare it with a name: `status == "never"`.
+
+    Attributes:
+        uncovered: what a method refuses, if it does.
+    """
 
     code: Array
+    uncovered: str = eqx.field(static=True, default="")
 
     @staticmethod
     def first(**conditions: Any) -> "Status":
@@ -86,7 +99,8 @@ class Status(eqx.Module):
 
     def then(self, later: "Status") -> "Status":
         """This verdict, unless it is plain success."""
-        return Status(jnp.where(self.code == 0, later.code, self.code))
+        chosen = jnp.where(self.code == 0, later.code, self.code)
+        return Status(chosen, self.uncovered or later.uncovered)
 
     @property
     def ok(self) -> Array:
@@ -100,15 +114,19 @@ class Status(eqx.Module):
 
     @property
     def message(self) -> str:
-        return "; ".join(f"{name}: {MESSAGES[name]}" for name in np.unique(self.name))
+        text = "; ".join(f"{name}: {MESSAGES[name]}" for name in np.unique(self.name))
+        return text.replace("cover the model", f"cover {self.uncovered or 'the model'}")
 
     def failed_with(self, name: str) -> bool:
         """Whether this is known now to be the named failure."""
         known = concrete(self.code)
         return known is not None and bool(np.any(known == code(name)))
 
-    def check(self, throw: bool = True) -> None:
-        """Raise if `throw` and the verdict is known now to be a failure. See also `listening`."""
+    def check(self, throw: bool = True, time: Array | None = None) -> None:
+        """Raise if `throw` and the verdict is known now to be a failure, at `time` if given.
+
+        See also `listening`.
+        """
         known = concrete(self.code)
         if (listener := _LISTENER.get()) is not None:
             verdicts, trace = listener
@@ -116,7 +134,10 @@ class Status(eqx.Module):
                 verdicts.append(Verdict(self.code if known is None else known, throw))
         elif throw and known is not None and np.any(known >= ANSWERS):
             usage = np.isin(known, [code("invalid"), code("needs_t_max"), code("not_covered")])
-            raise (ValueError if usage.any() else SolverError)(self.message)
+            if usage.any():
+                raise ValueError(self.message)
+            place = "" if time is None else f"at t = {describe(time)}, "
+            raise SolverError(place + self.message)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):

@@ -46,12 +46,14 @@ def tolerance(request):
 
 @pytest.fixture
 def compilations():
-    """A list that gains an entry whenever XLA is asked for a program."""
+    """A list that gains the name of every program that XLA is asked for."""
     events = LISTENERS[0] = []
     return events
 
 
 LISTENERS = [[]]
 jax.monitoring.register_event_duration_secs_listener(
-    lambda name, *_, **__: name.endswith("backend_compile_duration") and LISTENERS[0].append(name)
+    lambda name, *_, **details: (
+        name.endswith("backend_compile_duration") and LISTENERS[0].append(details.get("fun_name"))
+    )
 )

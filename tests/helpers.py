@@ -20,10 +20,16 @@ def shifted_tanh(x):
     return jnp.tanh(x - 0.5) + jnp.tanh(0.5)
 
 
+def reference_signal(value):
+    if not isinstance(value, dict):
+        return value
+    if "periods" in value:
+        return sum(map(rd.Sinusoid, value["amplitudes"], value["periods"]))
+    return rd.Steps(**value) if "ts" in value else rd.Sinusoid(**value)
+
+
 def reference_model(fields):
-    fields = dict(fields)
-    if isinstance(fields["target"], dict):
-        fields["target"] = rd.Sinusoid(**fields["target"])
+    fields = {name: reference_signal(value) for name, value in fields.items()}
     if "activation" in fields:
         fields["activation"] = rd.Erf() if fields["activation"] == "erf" else shifted_tanh
     if "rule" in fields:

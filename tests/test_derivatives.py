@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import approx, assert_gradient, differences
+from helpers import approx, assert_close, assert_gradient, differences
 
 import rnn_dmft as rd
 
@@ -127,3 +127,50 @@ def test_gradient_in_float32(request):
     request.getfixturevalue("float32")
     model = jax.tree.map(functools.partial(jnp.asarray, dtype=jnp.float32), STEADY)
     assert_gradient(jax.grad(rd.critical_time)(model), expected, 3e-3)
+
+
+def response(function, step=1e-3):
+    """The derivative at 0, by a five-point rule on values, whose steps do see the perturbation."""
+    values = [function(k * step, tolerance=1e-10) for k in (-2, -1, 1, 2)]
+    return np.tensordot([1, -8, 8, -1], values, 1) / (12 * step)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda e: lambda t: 1 + e * jnp.sin(3 * t),
+        pytest.param(lambda e: 1 + rd.Sinusoid(e, 2.0), marks=pytest.mark.slow),
+        pytest.param(lambda e: rd.Steps([50.0], [1, 1 + e]), marks=pytest.mark.slow),
+        pytest.param(
+            lambda e: lambda t: 1 + e * jnp.exp(-9 * (t - 52) ** 2), marks=pytest.mark.slow
+        ),
+    ],
+    ids=["function", "sinusoid", "step", "pulse"],
+)
+def test_linear_response_has_features_that_the_value_lacks(target):
+    def output(size, **options):
+        return rd.solve(
+            rd.Model(1.3, 0.5, target(size), initial_variance=1), TS + 10, **options
+        ).output
+
+    expected = response(output)
+    assert abs(expected[-1]) > 1e-3
+    assert_close(jax.jvp(output, (0.0,), (1.0,))[1], expected, 1e-6)
+    assert_close(jax.grad(lambda size: output(size)[-1])(0.0), expected[-1], 1e-6)
+
+
+@pytest.mark.slow
+def test_linear_response_in_many_parameters_and_under_jit():
+    def output(sizes, **options):
+        target = lambda t: 1 + sizes @ jnp.sin(np.linspace(0.3, 3, 10) * t)  # noqa: E731
+        return rd.solve(rd.Model(1.3, 0.5, target, initial_variance=1), [60], **options).output[0]
+
+    expected = response(lambda size, **options: output(size * jnp.eye(10)[-1], **options))
+    assert_close(jax.jit(jax.grad(output))(jnp.zeros(10))[-1], expected, 1e-6)
+
+
+@pytest.mark.slow
+def test_derivative_in_the_times():
+    slopes = jax.grad(lambda ts: rd.solve(GAUSSIAN, ts).output.sum())(TS + 5)
+    later, earlier = (rd.solve(GAUSSIAN, TS + 5 + step).output for step in (1e-3, -1e-3))
+    assert_close(slopes, (later - earlier) / 2e-3, 1e-6)

@@ -1,5 +1,6 @@
 """The model that both the theory and the finite networks solve."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -16,8 +17,11 @@ from .activations.tanh import Tanh
 from .parameters import Parameterised, parameter
 from .rules.base import Rule
 from .rules.delta import DeltaRule
-from .targets.base import Constant, Target
+from .targets.base import Constant, Target, earliest
 from .targets.signal import as_signal
+from .terms.base import Moment, Term
+from .terms.feedback import Feedback
+from .terms.pace import LearningStop
 
 
 class Model(Parameterised):
@@ -106,15 +110,30 @@ class Model(Parameterised):
     def valid(self) -> Array:
         return super().valid() & self.signal.valid()
 
-    def next_break(self, time: Array, horizon: Array) -> Array:
-        """The first kink or jump of the equations in (time, horizon], or inf."""
-        found, stop = self.signal.next_break(time, horizon), self.learning_stop
-        if stop is None:
-            return found
-        return jnp.where((stop > time) & (stop <= jnp.minimum(found, horizon)), stop, found)
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        """The terms of the equation that this model has."""
+        stop = () if self.learning_stop is None else (LearningStop(self.learning_stop),)
+        return Feedback(self.feedback_scale), *stop
 
-    def is_learning(self, t: Array) -> Array:
-        return jnp.array(True) if self.learning_stop is None else t < self.learning_stop
+    @property
+    def amplification(self) -> Array | float:
+        return self.rule.amplification(self.learning_rate * self.time_constant)
+
+    def field(self, now: Moment) -> Array:
+        """The amplitudes of all the terms' random fields, in one vector."""
+        parts = (term.field(now) for term in self.all_terms)
+        return jnp.concatenate([jnp.ravel(part) for part in parts if part is not None])
+
+    def pace(self, time: Array) -> Array:
+        """The factor on all learning at one time."""
+        parts = (term.pace(time) for term in self.all_terms)
+        return math.prod((part for part in parts if part is not None), start=jnp.ones(()))
+
+    def next_break(self, time: Array, horizon: Array) -> Array:
+        """The first kink or jump in (time, horizon], or inf. NaN if that cannot be decided."""
+        parts = *self.all_terms, self.signal
+        return earliest(jnp.stack([part.next_break(time, horizon) for part in parts]))
 
     def constant_target(self, purpose: str) -> Array:
         """The target as a vector. Refuses a moving one, for which `purpose` has no meaning."""
@@ -136,6 +155,8 @@ def as_model(model: Any) -> Model:
 
 def in_working_precision(model: Model) -> Model:
     """For a model that was built before the user turned float64 on."""
+    if getattr(model.gain, "dtype", None) == working_dtype():
+        return model
     return jax.tree.map(
         lambda leaf: leaf.astype(working_dtype()) if eqx.is_inexact_array(leaf) else leaf, model
     )

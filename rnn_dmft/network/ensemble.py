@@ -100,7 +100,7 @@ class Ensemble(eqx.Module):
 
             def velocity(x: Array) -> Array:
                 seen = NetworkState(x, state.readout) if self.closed_loop else state
-                return reservoir.velocity(x, reservoir.output(seen))
+                return reservoir.velocity(x, reservoir.output(seen), t)
 
             # Taking out the growth as it happens keeps the tangent at unit size.
             stretched = jax.jvp(velocity, (state.x,), (tangent,))[1]

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics.arrays import select
+from ..numerics.arrays import clipped, interior, select
 from ..numerics.compiling import compiled, is_plain
 from ..status import Status
 from .ensemble import Ensemble, Observation, Trial
-from .stepping import Accuracy, interior, longest_step, step_end
+from .stepping import Accuracy, longest_step, step_end
 
 MOST_SAVES = 64  # in one step, which bounds its work
 PAUSE = 0.25  # seconds between the host's chances to show progress and hear Ctrl-C
@@ -67,9 +67,8 @@ def _method(problem: Problem, loop: str) -> tuple[Any, Any, Any]:
         return jnp.sqrt(jnp.max(jnp.array([jnp.mean(x**2) for x in jax.tree.leaves(error)])))
 
     def field(t: Any, trials: Trial, step: Any) -> Trial:
-        learning, (first, last) = step
-        inside = lax.stop_gradient(jnp.clip(t, first, last)) + (t - lax.stop_gradient(t))
-        return problem.ensemble(inside, trials, learning)
+        learning, inside = step
+        return problem.ensemble(clipped(t, inside), trials, learning)
 
     relative, absolute = lax.stop_gradient(problem.accuracy)
     controller = diffrax.PIDController(rtol=relative, atol=absolute, norm=worst_part)
@@ -208,7 +207,8 @@ def _verdict(
     # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
     most = jnp.where(length < 0.01 * model.time_constant, STIFF_RUNAWAY, RUNAWAY)
     return scale, Status.first(
-        signal_not_finite=stuck & ~jnp.isnan(times[1]) & ~jnp.all(jnp.isfinite(targets)),
+        hidden_jumps=jnp.isnan(times[1]),
+        signal_not_finite=stuck & ~jnp.all(jnp.isfinite(targets)),
         diverged=~(far / 2 - near <= 0) & (ensemble.activity(trials) > most * scale),
         step_too_small=stuck,
     )

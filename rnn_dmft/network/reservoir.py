@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from ..checks import FINITE, as_array, as_count, as_key, require_memory
 from ..model.model import Model, as_model
+from ..model.terms.base import Moment
 from ..numerics.arrays import full_precision, working_dtype
 from ..numerics.compiling import compiled
 
@@ -106,27 +107,28 @@ class Reservoir(eqx.Module):
         return output.reshape(self.model.signal.shape)
 
     @full_precision
-    def velocity(self, x: Array, output: Array) -> Array:
+    def velocity(self, x: Array, output: Array, t: Any = 0.0) -> Array:
         """x' for a given output."""
-        model = self.model
+        model, t = self.model, jnp.asarray(t, x.dtype)
+        now = Moment(t, jnp.atleast_1d(output), model.signal.at(t))
         # Under vmap XLA would swap the factors to save a transpose, which is slower on a CPU.
         recurrent = self.signs * lax.optimization_barrier(self.connectivity @ model.activation(x))
-        returned = self.feedback @ jnp.atleast_1d(output)
-        return (model.gain * recurrent + model.feedback_scale * returned - x) / model.time_constant
+        return (model.gain * recurrent + self.feedback @ model.field(now) - x) / model.time_constant
 
     @full_precision
     def __call__(self, t: Any, state: NetworkState, args: Any = None) -> NetworkState:
         """The time derivative of the state. `args=False` turns learning off."""
-        model, output = self.model, self.output(state)
+        model, output, t = self.model, self.output(state), jnp.asarray(t, state.x.dtype)
         activity = model.activation(state.x)
         direction, memory = model.rule.network_direction(
             state.memory, activity, model.learning_rate
         )
-        error = model.signal(jnp.asarray(t, output.dtype)) - output
-        readout = jnp.outer(direction, error) - model.weight_decay * state.readout
-        learning = model.is_learning(t) & (True if args is None else args)
-        changes = jax.tree.map(lambda change: jnp.where(learning, change, 0), (readout, memory))
-        return NetworkState(self.velocity(state.x, output), *changes)
+        readout = (
+            jnp.outer(direction, model.signal(t) - output) - model.weight_decay * state.readout
+        )
+        pace = model.pace(t) * (True if args is None else args)
+        changes = jax.tree.map(lambda rate: jnp.where(pace == 0, 0, rate) * pace, (readout, memory))
+        return NetworkState(self.velocity(state.x, output, t), *changes)
 
 
 def random_matrices(key: Array, size: int, count: int | None = None) -> Array:

@@ -15,7 +15,7 @@ from ..numerics.arrays import altered, concrete, norm
 from ..numerics.compiling import compiled
 from ..results import CURVES, Columns, Result, curves, to_dataset
 from ..status import Status, listening
-from ..theory.threshold import critical_feedback
+from ..theory.critical import critical_feedback
 from ..theory.times import critical_time
 from .ensemble import Ensemble
 from .reservoir import NetworkState, Reservoir

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from ..model.model import Model
 from ..model.targets.base import Target
-from ..numerics.arrays import epsilon, largest, table
+from ..numerics.arrays import epsilon, interior, largest, table
 
 
 class Accuracy(NamedTuple):
@@ -21,13 +21,6 @@ class Accuracy(NamedTuple):
 def longest_step(model: Model) -> Array:
     signal = model.signal.longest_step(model.time_constant)
     return lax.stop_gradient(jnp.minimum(2 * model.time_constant, signal / 4))
-
-
-def interior(start: Array, end: Array) -> tuple[Array, Array]:
-    """The times at which a step reads its signals: clear of a jump at either end, and after 0."""
-    start, end = lax.stop_gradient((start, end))
-    first = jnp.maximum(start * (1 + 4 * epsilon()), epsilon() ** 2)
-    return first, jnp.maximum(end * (1 - 4 * epsilon()), first)
 
 
 def step_end(

@@ -1,6 +1,5 @@
 """Small helpers for arrays and pytrees that may be traced."""
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -56,10 +55,22 @@ def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
 
 def altered(module: Tree, **fields: Any) -> Tree:
     """A copy of a module with some fields set, unchecked. Far quicker than `equinox.tree_at`."""
-    module = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(module, name, value)
-    return module
+    new = object.__new__(type(module))  # equinox would keep the result of `copy.copy` for ever
+    new.__dict__.update(module.__dict__, **fields)
+    return new
+
+
+def interior(start: Array, end: Array) -> tuple[Array, Array]:
+    """The times at which a step reads its signals: clear of a jump at either end, and after 0."""
+    start, end = jax.lax.stop_gradient((start, end))
+    first = jnp.maximum(start * (1 + 4 * epsilon()), epsilon() ** 2)
+    return first, jnp.maximum(end * (1 - 4 * epsilon()), first)
+
+
+def clipped(times: Array, bounds: tuple[Array, Array]) -> Array:
+    """Times kept within an `interior`, with their derivatives unchanged."""
+    fixed = jax.lax.stop_gradient(times)
+    return jnp.clip(fixed, *bounds) + (times - fixed)
 
 
 def largest(values: Array) -> Array:
@@ -74,8 +85,18 @@ def norm(vectors: Array) -> Array:
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
+def ratio(size: Array, divisor: Array) -> Array:
+    """size / |divisor|, where 0 / 0 is 0 and no derivative is NaN."""
+    divisor = jnp.abs(divisor)
+    limit = jnp.where(size > 0, jnp.inf, 0)
+    return jnp.where(divisor > 0, size / jnp.where(divisor > 0, divisor, 1), limit)
+
+
 def full_precision(function: Callable[Arguments, Tree]) -> Callable[Arguments, Tree]:
-    """Trace `function` with exact contractions; a GPU would otherwise use TF32."""
+    """Trace `function` with exact contractions; a GPU would otherwise use TF32.
+
+    A derivative rule is traced later than its function, so it needs this too.
+    """
 
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Tree:

@@ -1,7 +1,9 @@
 """Compiled functions, and loops that the host drives whenever it can."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -14,33 +16,53 @@ Arguments = ParamSpec("Arguments")
 Tree = TypeVar("Tree")
 
 _nothing = jax.jit(lambda: 0)
+_PLAIN = contextvars.ContextVar("plain", default=False)
 
 
 def is_staged() -> bool:
     """Whether operations are being recorded, as under `jit`, rather than run."""
-    return isinstance(_nothing(), jax.core.Tracer)
+    with jax.disable_jit(False):
+        return isinstance(_nothing(), jax.core.Tracer)
 
 
 def is_plain(*trees: Any) -> bool:
     """Whether a call on these arguments would run at once, under no transformation."""
+    if _PLAIN.get():
+        return True
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
     return not (traced or is_staged())
 
 
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """For calls that are known to be plain. They take JAX's fast path, even within `grad`."""
+    with jax.core.eval_context(), jax.disable_jit(False), _known_plain(True):
+        yield
+
+
+@contextlib.contextmanager
+def _known_plain(plain: bool) -> Iterator[None]:
+    token = _PLAIN.set(plain)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
+
+
 @functools.cache
 def _quick_options() -> dict[str, Any]:
-    """XLA's older CPU emitters compile in half the time, and their code is as fast."""
-    options = {"xla_cpu_use_fusion_emitters": False}
+    """XLA's older CPU emitters compile in two thirds of the time, and their code is as fast."""
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
     try:
         jax.jit(lambda: 0, compiler_options=options)()
-    except jax.errors.JaxRuntimeError:  # newer versions have no such choice
-        return {}
+    except jax.errors.JaxRuntimeError:  # newer versions have only the new emitters
+        del options["xla_cpu_use_fusion_emitters"]
     return options
 
 
 def compiled(function: Callable[Arguments, Tree], **options: Any) -> Callable[Arguments, Tree]:
     """`jax.jit` with exact contractions. Only an outermost `jit` may choose XLA's options."""
-    exact = full_precision(function)
+    exact = _known_plain(False)(full_precision(function))
     inner = jax.jit(exact, **options)
     outermost = functools.cache(
         lambda: jax.jit(exact, compiler_options=_quick_options(), **options)
@@ -48,7 +70,10 @@ def compiled(function: Callable[Arguments, Tree], **options: Any) -> Callable[Ar
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Tree:
-        return (outermost() if is_plain(args, kwargs) else inner)(*args, **kwargs)
+        if _PLAIN.get():
+            return outermost()(*args, **kwargs)
+        with jax.disable_jit(False):  # a core would take minutes, one operation at a time
+            return (outermost() if is_plain(args, kwargs) else inner)(*args, **kwargs)
 
     return call
 

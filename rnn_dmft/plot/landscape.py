@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from ..checks import FINITE, NON_NEGATIVE, POSITIVE, as_numbers
 from ..model.model import Model, as_model
+from ..theory.critical import critical_feedback, critical_gain
 from ..theory.quasi_static import incubation_time
 from ..theory.stationary import stationary
-from ..theory.threshold import critical_feedback, critical_gain
 from ..theory.times import critical_time
 from . import style
 

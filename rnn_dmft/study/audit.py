@@ -6,7 +6,7 @@ import numpy as np
 
 from ..numerics.arrays import epsilon
 from ..status import ANSWERS
-from ..theory.driver import default_tolerance
+from ..theory.resolution import default_tolerance
 from .calls import INVALID, NOT_FINITE, SILENT
 from .columns import Row
 from .points import Points

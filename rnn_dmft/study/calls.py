@@ -155,4 +155,4 @@ class Function:
         equations = self.traced.equations() if self.traced else []
         programs = [e.params["jaxpr"] for e in equations if e.primitive.name == "jit"]
         places = "".join(str(p.jaxpr.debug_info.func_src_info) for p in programs).replace("\\", "/")
-        return "rnn_dmft/theory/" in places and "diffrax/" not in places
+        return "rnn_dmft/theory/" in places and "rnn_dmft/network/" not in places

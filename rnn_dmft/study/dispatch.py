@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import machine
 from ..status import code
-from ..theory.driver import default_tolerance
+from ..theory.resolution import default_tolerance
 from .batches import Batches
 from .calls import SILENT
 from .columns import Row

@@ -17,7 +17,8 @@ from ..numerics.compiling import compiled, is_plain, repeat
 from ..numerics.roots import implicit
 from ..results import Columns, Result
 from ..status import Status
-from ..theory.driver import default_tolerance, masked
+from ..theory.driver import masked
+from ..theory.resolution import default_tolerance
 from .calls import Varied, changed, is_transformed
 from .guarded_newton import GuardedNewton, Search
 from .objective import Objective, slope_of

@@ -15,7 +15,7 @@ from ..numerics.arrays import epsilon, working_dtype
 from ..progress import progress_bar
 from ..results import Result
 from ..status import ANSWERS, Status, code
-from ..theory.driver import default_tolerance
+from ..theory.resolution import default_tolerance
 from .calls import NOT_FINITE, Values, is_transformed
 from .objective import Objective
 from .optimizers import Stepper

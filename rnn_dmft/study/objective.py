@@ -43,7 +43,7 @@ class Objective(Function):
     def _at(self, values: Values) -> tuple[Array, Heard]:
         if any("." in name for name in values):
             return self.call(self.model.replace(**values))
-        return self.call(altered(self.model, **values))  # `replace` costs half a solve here
+        return self.call(altered(self.model, **values))  # `replace` would check them again
 
     def _plainly(self, differentiate: Callable, values: Values, nothing: Any) -> tuple[Any, ...]:
         try:

@@ -9,6 +9,7 @@ depend on α. The output climbs in two legs, to ŷ_c and beyond it. On the first
 and on the second ŷ = ŷ_c cosh w: geometric far from ŷ_c, and smooth at M's square root there.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,16 +19,20 @@ from jax import Array, lax
 
 from ..model.model import Model
 from ..model.rules.delta import DeltaRule
-from ..numerics.arrays import concrete, epsilon, is_double, norm, select
+from ..model.targets.base import Target
+from ..numerics.arrays import epsilon, is_double, norm, select
 from ..numerics.collocation import interpolation_matrix, lagrange, radau
 from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..status import Status
-from .driver import default_tolerance
+from .bulk import Bulk
+from .driver import Answer, coverage
 from .orbit import Orbit, find_orbit
+from .resolution import Resolution, default_tolerance
 from .threshold import Threshold, critical_field
 
 NODES = 5
+ORBITS_AT_ONCE = 256
 
 
 def _edges() -> np.ndarray:
@@ -35,57 +40,57 @@ def _edges() -> np.ndarray:
     return np.concatenate([[0], 0.07 * 0.5 ** np.arange(4, 0, -1), np.linspace(0.27, 1, 12) ** 2])
 
 
-def check_covered(model: Model) -> None:
-    """Refuse a model that the approximation does not describe."""
-    model.constant_target("the quasi-static method")
-    decay = concrete(model.weight_decay)
-    reasons = {
-        f"the rule {model.rule!r}": not isinstance(model.rule, DeltaRule),
-        "a learning stop": model.learning_stop is not None,
-        "weight decay": decay is not None and decay != 0,
-    }
-    for reason, holds in reasons.items():
-        if holds:
-            raise ValueError(
-                f"the quasi-static method does not cover {reason}: it needs a readout that only "
-                "accumulates by the delta rule; use the two-time method"
-            )
+def slow_coverage(model: Model) -> Status:
+    """The approximation needs a readout that only accumulates, by the delta rule."""
+    return coverage(
+        model,
+        ["feedback"],
+        a_nonconstant_target=isinstance(model.target, Target),
+        this_rule=not isinstance(model.rule, DeltaRule),
+        weight_decay=model.weight_decay != 0,
+    )
 
 
-def fast_integral(model: Model, orbit: Orbit) -> Array:
+def fast_integral(bulk: Bulk, orbit: Orbit) -> Array:
     """M = ∫ (C(τ) - C∞) dτ over positive lags. The Δ'' in g²C = Δ - Δ'' - b² integrates to 0."""
-    return orbit.area / jnp.where(orbit.chaotic, model.gain, 1) ** 2
+    return orbit.area / jnp.where(orbit.chaotic, bulk.gain, 1) ** 2
 
 
-def plateau_covariance(model: Model, fields: Array, left: Orbit, right: Orbit) -> Array:
+def plateau_covariance(bulk: Bulk, products: Array, left: Orbit, right: Orbit) -> Array:
     """The smallest root of Δ = g² C + b₁b₂ between two stationary states.
 
-    `fields` is b₁b₂. Between equal states the root is their plateau, and by the Cauchy-Schwarz
+    `products` is b₁b₂. Between equal states the root is their plateau, and by the Cauchy-Schwarz
     inequality it is never above the geometric mean of the two plateaus.
     """
 
     def balance(covariance: Array) -> Array:
-        kernel = model.activation.kernel(covariance, left.variance, right.variance)
-        return covariance - model.gain**2 * kernel - fields
+        kernel = bulk.phi.kernel(covariance, left.variance, right.variance)
+        return covariance - bulk.gain**2 * kernel - products
 
     bound = lax.stop_gradient(jnp.sqrt(left.plateau) * jnp.sqrt(right.plateau))
     return bracketed_root(balance, jnp.zeros_like(bound), bound, bound * (1 - 1e-3))
 
 
-def plateau_correlation(model: Model, fields: Array, orbits: Orbit) -> Array:
+def plateau_correlation(bulk: Bulk, fields: Array, orbits: Orbit) -> Array:
     """C_p between all pairs of a row of states, whose static fields are `fields`."""
     left = jax.tree.map(lambda leaf: leaf[:, None], orbits)
     right = jax.tree.map(lambda leaf: leaf[None], orbits)
     products = jnp.outer(fields, fields)
     # Between equal states the root can be double. It is known, and the search is spared it.
     same = fields[:, None] == fields
-    covariance = plateau_covariance(model, jnp.where(same, products / 2, products), left, right)
+    covariance = plateau_covariance(bulk, jnp.where(same, products / 2, products), left, right)
     covariance = jnp.where(same, (left.plateau + right.plateau) / 2, covariance)
-    return model.activation.kernel(covariance, left.variance, right.variance)
+    return bulk.phi.kernel(covariance, left.variance, right.variance)
 
 
-def orbits_at(model: Model, edge: Threshold, fields: Array) -> Orbit:
-    return jax.vmap(lambda field: find_orbit(model, edge, field**2))(fields)
+def orbits_at(bulk: Bulk, edge: Threshold, fields: Array) -> Orbit:
+    one = partial(find_orbit, bulk, edge)
+    if len(fields) <= ORBITS_AT_ONCE:
+        return jax.vmap(one)(fields**2)
+    # A search holds 200 kB, so a long row is taken in padded batches.
+    batches = jnp.pad(fields**2, (0, -len(fields) % ORBITS_AT_ONCE)).reshape(-1, ORBITS_AT_ONCE)
+    orbits = lax.map(jax.checkpoint(jax.vmap(one)), batches)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(fields)], orbits)
 
 
 class Path(NamedTuple):
@@ -118,20 +123,20 @@ def _nodes(edges: Array) -> Array:
     return edges[:-1, None] + jnp.diff(edges)[:, None] * radau(NODES).nodes
 
 
-def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
+def climb(model: Model, bulk: Bulk, edge: Threshold, goal: Array, beyond: bool) -> Path:
     """Solve for μ up to the field `goal`. Without `beyond`, stop at b_c."""
-    critical, rule = critical_field(model, edge).value, radau(NODES)
+    critical, rule = critical_field(bulk, edge).value, radau(NODES)
     top = _coordinate(critical, goal)
     turn = jnp.minimum(top, 0)
 
     def unexplained(coordinate: Array, orbit: Orbit) -> Array:
         """The part of the field that the fast correlations do not give."""
         field = _field(critical, coordinate)
-        return field - model.learning_rate * (goal - field) * fast_integral(model, orbit)
+        return field - model.learning_rate * (goal - field) * fast_integral(bulk, orbit)
 
     def at_start(coordinate: Array) -> Array:
         field = _field(critical, coordinate)
-        return unexplained(coordinate, find_orbit(model, edge, field**2)) / field
+        return unexplained(coordinate, find_orbit(bulk, edge, field**2)) / field
 
     # M(0) is of the order of τ E φ², which gives a rough ŷ(0+) to start from.
     rough = lax.stop_gradient(model.learning_rate * model.time_constant * goal * edge.variance)
@@ -145,18 +150,18 @@ def climb(model: Model, edge: Threshold, goal: Array, beyond: bool) -> Path:
         edges = jnp.append(edges, turn + jnp.where(top > 0, top, -turn / 2) * _edges()[1:])
     coordinates = _nodes(edges).ravel()
     fields = _field(critical, coordinates)
-    orbits = orbits_at(model, edge, fields)
+    orbits = orbits_at(bulk, edge, fields)
     panels = len(edges) - 1
     weights = np.kron(np.tri(panels, k=-1), np.tile(rule.weights, (NODES, 1)))
     weights += np.kron(np.eye(panels), rule.integrate)
-    system = plateau_correlation(model, fields, orbits) * weights
+    system = plateau_correlation(bulk, fields, orbits) * weights
     measure = _solve_by_panels(system, jax.vmap(unexplained)(coordinates, orbits))
     density = measure / jnp.diff(edges)[:, None]
 
     worst = Status(jnp.max(orbits.status.code))
     largest = jnp.max(lax.stop_gradient(orbits.variance))
     status = Status.first(
-        activation_unresolved=model.activation.kernel_error(largest) > 10 * default_tolerance(),
+        activation_unresolved=bulk.phi.kernel_error(largest) > 10 * default_tolerance(),
         not_converged=~jnp.all(jnp.isfinite(density)),
     )
     return Path(critical, goal, edges, density, worst.then(status))
@@ -236,15 +241,19 @@ def field_at(model: Model, path: Path, ts: Array) -> tuple[Array, Array]:
     )
 
 
-def covered_climb(model: Model, edge: Threshold, needed: Array, beyond: bool) -> tuple[Model, Path]:
+def covered_climb(
+    model: Model, resolution: Resolution, edge: Threshold, needed: Array, beyond: bool
+) -> tuple[Model, Path]:
     """`climb`, kept clear of NaN, in values and gradients, where it is not `needed`."""
     model = select(needed, model, lax.stop_gradient(model))
-    goal = jnp.abs(model.feedback_scale) * norm(model.constant_target("the quasi-static method"))
-    path = climb(model, select(needed, edge, lax.stop_gradient(edge)), goal, beyond)
-    status = Status.first(not_covered=model.weight_decay != 0)
-    return model, path._replace(status=status.then(select(needed, path.status, Status.first())))
+    goal = jnp.abs(model.feedback_scale) * norm(model.signal.at(0.0))
+    edge = select(needed, edge, lax.stop_gradient(edge))
+    path = climb(model, Bulk.of(model, resolution), edge, goal, beyond)
+    return model, path._replace(status=select(needed, path.status, Status.first()))
 
 
-def slow_critical_time(model: Model, edge: Threshold, needed: Array) -> tuple[Array, Status]:
-    model, path = covered_climb(model, edge, needed, beyond=False)
-    return clock(model, path, 0, jnp.zeros(())).times[-1, -1], path.status
+def slow_critical_time(
+    model: Model, resolution: Resolution, edge: Threshold, needed: Array
+) -> Answer:
+    model, path = covered_climb(model, resolution, edge, needed, beyond=False)
+    return Answer(clock(model, path, 0, jnp.zeros(())).times[-1, -1], path.status)

@@ -1,8 +1,7 @@
 """The path from a public function to its compiled core and back."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,45 +9,40 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.model import Model, as_model, in_working_precision
-from ..numerics.arrays import altered, full_precision, is_double
 from ..status import Status
+from .resolution import Resolution, resolved
 
 Result = TypeVar("Result")
 
 
-def default_tolerance() -> float:
-    return 1e-6 if is_double() else 1e-4
+class Answer(NamedTuple):
+    value: Array
+    status: Status
 
 
-def finest_tolerance() -> float:
-    return 1e-11 if is_double() else 1e-5
-
-
-def compiled(core: Callable[..., Result], **options: Any) -> Callable[..., Result]:
-    """Jit a function whose first argument is a model."""
-
-    @functools.wraps(core)
-    def prepared(model: Model, *args: Any, **kwargs: Any) -> Result:
-        return core(in_working_precision(model), *args, **kwargs)
-
-    return jax.jit(full_precision(prepared), **options)
-
-
-def precise(model: Model) -> Model:
-    """The model with a kernel whose derivatives are accurate too."""
-    return altered(model, activation=model.activation.for_tolerance(1e-8 if is_double() else 1e-6))
-
-
-def attempt(core: Callable[[Model], Result], model: Model, throw: bool) -> Result:
-    """Run `core`, again with a longer kernel if it is seen to need one, and check its status."""
-    result: Any = core(as_model(model))
-    while result.status.failed_with("activation_unresolved"):
-        if (activation := model.activation.extended()) is None:
-            break
-        model = altered(model, activation=activation)
-        result = core(model)
+def attempt(core: Callable[..., Result], model: Model, throw: bool, *arguments: Any) -> Result:
+    """Run `core(model, resolution, *arguments)` for a stationary problem, and check its status."""
+    model = in_working_precision(as_model(model))
+    result: Any = resolved(
+        lambda resolution, _: core(model, resolution, *arguments),
+        model,
+        Resolution.for_derivatives(),
+    )
     result.status.check(throw)
     return result
+
+
+def coverage(model: Model, covered: Collection[str], **others: Any) -> Status:
+    """Refuse every term that is not named as `covered`, and the `others` whose condition holds."""
+    refused = {term.name: True for term in model.all_terms if term.name not in covered}
+    refused |= {
+        name.replace("_", " "): holds for name, holds in others.items() if holds is not False
+    }
+    certain = [name for name, holds in refused.items() if holds is True]
+    status = Status.first(
+        invalid=~model.valid(), not_covered=jnp.any(jnp.array([*refused.values()]))
+    )
+    return Status(status.code, " or ".join(certain or refused))
 
 
 def masked(status: Status, values: Result, inputs: Any) -> Result:

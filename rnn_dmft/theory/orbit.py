@@ -18,13 +18,13 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
 
-from ..model.model import Model
 from ..numerics.arrays import epsilon, select, table
 from ..numerics.collocation import gauss_legendre, interpolation_matrix, legendre_sum, to_legendre
 from ..numerics.roots import bracketed_root
 from ..status import Status
-from .driver import default_tolerance
-from .threshold import Threshold, fixed_point_variance, is_chaotic, is_rough, moments
+from .bulk import Bulk, fixed_point_variance, is_rough, moments
+from .resolution import default_tolerance
+from .threshold import Threshold, is_chaotic
 
 
 class Tables(NamedTuple):
@@ -109,45 +109,46 @@ class Orbit(eqx.Module):
         return self.plateau + (self.variance - self.plateau) / jnp.cosh(phase) ** 2
 
 
-def find_orbit(model: Model, edge: Threshold, field: Array) -> Orbit:
-    """The stationary state under a static field of variance `field` = σ²|ŷ|²."""
+def find_orbit(bulk: Bulk, edge: Threshold, static_variance: Array | None) -> Orbit:
+    """The stationary state under a static field of variance b², or under none."""
     theta, weights = tables().theta, tables().weights
-    frozen, exists = fixed_point_variance(model, field)
-    chaotic = is_chaotic(model, edge, field, frozen)
+    frozen, exists = fixed_point_variance(bulk, static_variance)
+    static_variance = jnp.zeros(()) if static_variance is None else static_variance
+    chaotic = is_chaotic(bulk, edge, static_variance, frozen)
     # Gating what enters the chaotic branch keeps its NaNs out of a fixed point's gradients.
-    gated = select(chaotic, (model, field), lax.stop_gradient((model, field)))
+    gated = select(chaotic, (bulk, static_variance), lax.stop_gradient((bulk, static_variance)))
     (variance, plateau, third), converged = _chaotic_state(*gated, lax.stop_gradient(edge), chaotic)
     depth = jnp.maximum(variance - plateau, epsilon() * variance)
     curvature = weights @ ((1 - theta) ** 2 * third)  # -V''(Δ∞) / depth
 
     variance, plateau = jnp.where(chaotic, variance, frozen), jnp.where(chaotic, plateau, frozen)
-    stability = model.gain**2 * model.activation.mean_square_slope(variance)
+    stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance)
     gap = jnp.where(chaotic, depth * curvature, jnp.maximum(1 - stability, epsilon() ** 2))
     third = jnp.where(chaotic, third / curvature, 3)  # a cubic stands in at a fixed point
-    unresolved = _kernel_error(model, lax.stop_gradient(variance)) > 10 * default_tolerance()
-    rough = is_rough(model.activation, variance)
+    unresolved = _kernel_error(bulk, lax.stop_gradient(variance)) > 10 * default_tolerance()
+    rough = is_rough(bulk.phi, variance)
     status = Status.first(
         activation_unresolved=jnp.where(chaotic, unresolved, ~exists | rough),
         not_converged=chaotic & ~(converged & jnp.all(tables().difference @ third > 0)),
     )
-    decay_time = model.time_constant * lax.rsqrt(gap)
+    decay_time = bulk.time_constant * lax.rsqrt(gap)
     return Orbit(chaotic, variance, plateau, stability, decay_time, third, edge.status.then(status))
 
 
-def _kernel_error(model: Model, variance: Array) -> Array:
+def _kernel_error(bulk: Bulk, variance: Array) -> Array:
     """How far the integral of ∂²C/∂Δ² is from its known value, E φ'² - (E φ')²."""
     theta, weights = tables().theta, tables().weights
-    found = moments(model.activation, variance)
-    integral = variance * weights @ model.activation.curvature(variance * theta, variance)
+    found = moments(bulk.phi, variance)
+    integral = variance * weights @ bulk.phi.curvature(variance * theta, variance)
     return jnp.abs(1 - (integral + found.mean_slope**2) / found.square_slope)
 
 
 def _chaotic_state(
-    model: Model, field: Array, edge: Threshold, needed: Array
+    bulk: Bulk, static_variance: Array, edge: Threshold, needed: Array
 ) -> tuple[tuple[Array, Array, Array], Array]:
     """Δ₀, Δ∞ and V''' between them, by Newton's method in log Δ₀ and Δ∞/Δ₀."""
     theta, weights = tables().theta, tables().weights
-    activation, square_gain = model.activation, model.gain**2
+    activation, square_gain = bulk.phi, bulk.gain**2
 
     def state(unknowns: Array) -> tuple[Array, Array, Array]:
         variance = edge.variance * jnp.exp(unknowns[0])
@@ -163,7 +164,7 @@ def _chaotic_state(
         at_plateau = -depth * weights @ ((1 - theta) ** 2 * above)
         # The plateau is level: V'(Δ∞) = 0, integrated by parts from Δ = 0.
         held = plateau**2 * weights @ (theta * below) - plateau * at_plateau
-        static = field + square_gain * activation.mean(variance) ** 2
+        static = static_variance + square_gain * activation.mean(variance) ** 2
         excess = square_gain * activation.mean_square_slope(variance) - 1
         return jnp.stack([excess - at_variance, (held - static) / variance])
 
@@ -183,7 +184,9 @@ def _chaotic_state(
         return lax.stop_gradient((new, jnp.max(jnp.abs(values)), moving, count + 1))
 
     bias = square_gain * activation.mean(edge.variance) ** 2
-    start = lax.stop_gradient(jnp.array([0, (field + bias) / (edge.field + bias)]))
+    start = lax.stop_gradient(
+        jnp.array([0, (static_variance + bias) / (edge.static_variance + bias)])
+    )
     unknowns, misfit, _, _ = lax.while_loop(
         lambda loop: loop[2] & (loop[3] < 30), improve, (start, jnp.zeros(()), needed, jnp.array(0))
     )

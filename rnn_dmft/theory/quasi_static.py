@@ -1,5 +1,6 @@
 """The slow-learning approximation, as users call it. The equations are in `climb`."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import jax
@@ -8,21 +9,24 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..checks import as_times, require_memory, valid_times
-from ..model.model import Model, as_model
-from ..numerics.arrays import altered, norm, select
+from ..model.model import Model
+from ..numerics.arrays import altered, norm, ratio, select
+from ..numerics.compiling import compiled
 from ..results import Columns, Result, curves, scalars, to_dataset
 from ..status import Status
+from .bulk import Bulk, moments
 from .climb import (
-    check_covered,
     covered_climb,
     fast_integral,
     field_at,
     orbits_at,
     plateau_correlation,
+    slow_coverage,
 )
-from .driver import attempt, compiled, masked, precise
+from .driver import Answer, attempt, masked
 from .orbit import find_orbit
-from .threshold import Level, critical_field, moments, ratio, threshold
+from .resolution import Resolution
+from .threshold import critical_field, threshold
 
 if TYPE_CHECKING:
     import xarray
@@ -71,20 +75,21 @@ def quasi_static(
     It covers a chaotic network, a constant target and the delta rule, and takes the start to be
     forgotten. At gain 1.3 its t_c is 27% early at rate 1e-2, and about 2% at rate 3e-4.
     """
-    check_covered(as_model(model))
     ts = as_times("ts", ts)
     if two_time:
         require_memory(
             f"two_time=True at {len(ts)} times", 30 * len(ts) ** 2, "ask for fewer times"
         )
-    result = attempt(lambda model: _quasi_static(model, ts, bool(two_time)), model, throw)
+    require_memory(f"quasi_static at {len(ts):,} times", 200 * len(ts), "ask for fewer times")
+    result = attempt(_quasi_static, model, throw, ts, bool(two_time))
     return altered(result, ts=ts)  # known times stay known under jit
 
 
-def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
-    model = precise(model)
-    edge, target = threshold(model), model.constant_target("quasi_static")
-    chaotic = critical_field(model, edge).value > 0
+@partial(compiled, static_argnums=(1, 3))
+def _quasi_static(model: Model, resolution: Resolution, ts: Array, two_time: bool) -> QuasiStatic:
+    bulk = Bulk.of(model, resolution)
+    edge, target = threshold(bulk), model.signal.at(0.0)
+    chaotic = critical_field(bulk, edge).value > 0
     # A vanishing feedback scale stands in for none, since the climb is measured in σŷ.
     scale = jnp.maximum(jnp.abs(model.feedback_scale), 1e-9 * jnp.sqrt(edge.variance) + 1e-30)
     idle = (model.learning_rate == 0) | (norm(target) == 0)
@@ -94,28 +99,28 @@ def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
         chaotic &= (model.initial_variance > 0) | (model.activation(jnp.zeros(())) != 0)
     moving = chaotic & ~idle
 
-    gated, path = covered_climb(model.replace(feedback_scale=scale), edge, moving, beyond=True)
+    gated, path = covered_climb(
+        model.replace(feedback_scale=scale), resolution, edge, moving, beyond=True
+    )
     fields, critical_time = field_at(gated, path, select(moving, ts, lax.stop_gradient(ts)))
     fields = jnp.where(moving, fields, 0)
     critical_time = jnp.where(moving, critical_time, jnp.where(chaotic, jnp.inf, 0))
     direction = target / jnp.where(idle, 1, norm(target))
     output = jnp.outer(fields / scale, direction).reshape(len(ts), *model.signal.shape)
 
-    orbits = orbits_at(model, edge, fields)
-    integral = jax.vmap(lambda orbit: fast_integral(model, orbit))(orbits)
+    orbits = orbits_at(bulk, edge, fields)
+    integral = jax.vmap(lambda orbit: fast_integral(bulk, orbit))(orbits)
     plateau = fast = correlation = None
     if two_time:
-        plateau = plateau_correlation(model, fields, orbits)
+        plateau = plateau_correlation(bulk, fields, orbits)
         # The fast part is that of the state at the later time.
         covariance = jax.vmap(lambda orbit, t: orbit.autocovariance(t - ts))(orbits, ts)
         variance = orbits.variance[:, None]
-        fast = (
-            model.activation.kernel(covariance, variance, variance) - jnp.diagonal(plateau)[:, None]
-        )
+        fast = bulk.phi.kernel(covariance, variance, variance) - jnp.diagonal(plateau)[:, None]
         fast = jnp.tril(fast) + jnp.tril(fast, -1).T
         correlation = plateau + fast
 
-    status = Status.first(invalid=~valid_times(ts)).then(edge.status)
+    status = Status.first(invalid=~valid_times(ts)).then(slow_coverage(model)).then(edge.status)
     status = status.then(Status.first(not_covered=~chaotic & ~at_rest)).then(path.status)
     values = (
         output,
@@ -130,29 +135,27 @@ def _core(model: Model, ts: Array, two_time: bool) -> QuasiStatic:
     return QuasiStatic(model, ts, *masked(status, values, model), status)
 
 
-_quasi_static = compiled(_core, static_argnums=2)
-
-
 def incubation_time(model: Model, throw: bool = True) -> Array:
     """The limit of t_c as α → 0, for an odd activation: 1 / (2 κ M(0) (α σ ŷ*)²).
 
     Here κ = (E φ')² / (1 - g² (E φ')²). At gain 1.3 it is 0.00377753 / (α σ ŷ*)². It is how long
     the output takes to leave zero, whether or not it goes on to reach ŷ_c.
     """
-    check_covered(as_model(model))
     return attempt(_incubation_time, model, throw).value
 
 
-@compiled
-def _incubation_time(model: Model) -> Level:
-    model = precise(model)
-    orbit = find_orbit(model, threshold(model), jnp.zeros(()))
+@partial(compiled, static_argnums=1)
+def _incubation_time(model: Model, resolution: Resolution) -> Answer:
+    bulk = Bulk.of(model, resolution)
+    orbit = find_orbit(bulk, threshold(bulk), None)
     gated, orbit = select(orbit.chaotic, (model, orbit), lax.stop_gradient((model, orbit)))
     # 1 - g²(Eφ')² is -V''(0), which the decay time holds without cancellation.
     found = moments(gated.activation, orbit.variance)
     amplification = (found.mean_slope * orbit.decay_time / gated.time_constant) ** 2
-    drive = gated.learning_rate * gated.feedback_scale * norm(gated.constant_target("incubation"))
-    time = ratio(1 / (2 * amplification * fast_integral(gated, orbit)), drive**2)
+    drive = gated.learning_rate * gated.feedback_scale * norm(gated.signal.at(0.0))
+    time = ratio(
+        1 / (2 * amplification * fast_integral(Bulk.of(gated, resolution), orbit)), drive**2
+    )
     biased = orbit.chaotic & (orbit.plateau > 1e-9 * orbit.variance)
-    status = orbit.status.then(Status.first(not_covered=biased | (model.weight_decay != 0)))
-    return Level(masked(status, jnp.where(orbit.chaotic, time, 0), model), status)
+    status = slow_coverage(model).then(orbit.status).then(Status.first(not_covered=biased))
+    return Answer(masked(status, jnp.where(orbit.chaotic, time, 0), model), status)

@@ -1,5 +1,8 @@
 """The state of the network at constant output."""
 
+from functools import partial
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,15 +12,18 @@ from numpy.polynomial import legendre
 
 from ..checks import FINITE, NUMBER, as_array
 from ..model.model import Model
-from ..numerics.arrays import epsilon, full_precision, norm, table, tiny
+from ..numerics.arrays import epsilon, norm, table, tiny
 from ..numerics.collocation import legendre_sum
+from ..numerics.compiling import compiled
 from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..results import Columns, Result, scalars
 from ..status import Status
-from .driver import attempt, compiled, default_tolerance, masked, precise
+from .bulk import STATIC_TERMS, Bulk, moments
+from .driver import attempt, coverage, masked
 from .orbit import Orbit, find_orbit, tables
-from .threshold import moments, threshold
+from .resolution import Resolution, default_tolerance
+from .threshold import threshold
 
 
 class Stationary(Result):
@@ -45,6 +51,7 @@ class Stationary(Result):
     well: Array
     status: Status
     orbit: Orbit
+    resolution: Resolution = eqx.field(static=True)
 
     @property
     def chaotic(self) -> Array:
@@ -86,23 +93,22 @@ def stationary(model: Model, output: ArrayLike = 0.0, throw: bool = True) -> Sta
     is 0.3931662 and the Lyapunov exponent 0.0224238.
     """
     output = jnp.atleast_1d(as_array("output", output, FINITE, (0, 1)))
-    return attempt(lambda model: _stationary(model, output), model, throw)
+    return attempt(_stationary, model, throw, output)
 
 
-@compiled
-def _stationary(model: Model, output: Array) -> Stationary:
-    model = precise(model)
-    field = model.feedback_scale**2 * jnp.sum(output**2)
-    orbit = find_orbit(model, threshold(model), field)
-    unresolved = orbit.chaotic & (
-        model.activation.kernel_error(orbit.variance) > default_tolerance()
+@partial(compiled, static_argnums=1)
+def _stationary(model: Model, resolution: Resolution, output: Array) -> Stationary:
+    bulk = Bulk.of(model, resolution)
+    orbit = find_orbit(bulk, threshold(bulk), model.feedback_scale**2 * jnp.sum(output**2))
+    unresolved = orbit.chaotic & (bulk.phi.kernel_error(orbit.variance) > default_tolerance())
+    status = Status.first(invalid=~jnp.all(jnp.isfinite(output))).then(
+        coverage(model, STATIC_TERMS)
     )
-    status = Status.first(invalid=~jnp.all(jnp.isfinite(output)))
     status = status.then(orbit.status).then(Status.first(activation_unresolved=unresolved))
 
     energy = _ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
     energy = jnp.where(orbit.chaotic, energy, 0)
-    slope = jnp.sqrt(model.activation.mean_square_slope(orbit.variance))
+    slope = jnp.sqrt(bulk.phi.mean_square_slope(orbit.variance))
     lyapunov = jnp.where(
         orbit.chaotic, -energy / (1 + jnp.sqrt(1 - energy)), model.gain * slope - 1
     )
@@ -112,7 +118,7 @@ def _stationary(model: Model, output: Array) -> Stationary:
     well = orbit.variance - (orbit.variance - orbit.plateau) * bottom**2
     values = orbit.variance, orbit.plateau, orbit.stability, lyapunov / model.time_constant
     values = masked(status, (*values, orbit.decay_time, well), (model, output))
-    return Stationary(model, norm(output), *values, status, orbit)
+    return Stationary(model, norm(output), *values, status, orbit, resolution)
 
 
 @table
@@ -150,30 +156,29 @@ def _ground_energy(orbit: Orbit) -> Array:
     return (ground @ energy @ ground) / (ground @ mass @ ground)
 
 
-@jax.jit
-@full_precision
+@compiled
 def _autocovariance(state: Stationary, lags: Array) -> Array:
     return masked(state.status, state.orbit.autocovariance(lags), state.model)
 
 
-@jax.jit
-@full_precision
+@compiled
 def _correlation(state: Stationary, covariance: Array) -> Array:
-    activation = state.model.activation
+    activation = state.resolution.phi(state.model.activation)
     variance = jnp.reshape(state.variance, (1,) * covariance.ndim)
     moving = activation.kernel(covariance, variance, variance)
     return jnp.where(state.chaotic, moving, activation.mean_square(state.variance))
 
 
-@jax.jit
-@full_precision
+@compiled
 def _potential(state: Stationary, covariance: Array) -> Array:
     """Taylor's formula about Δ = 0, with the remainder as an integral of V'''."""
     model, variance = state.model, jnp.maximum(state.variance, tiny() ** 0.25)
     theta, weights = tables().theta, tables().weights
     found = moments(model.activation, variance)
     static = (model.feedback_scale * state.output) ** 2 + (model.gain * found.mean) ** 2
-    third = model.activation.curvature(covariance[..., None] * theta, variance)
+    third = state.resolution.phi(model.activation).curvature(
+        covariance[..., None] * theta, variance
+    )
     remainder = model.gain**2 * covariance * (third @ (weights * (1 - theta) ** 2))
     bend = (model.gain * found.mean_slope) ** 2 - 1 + remainder
     inside = jnp.abs(covariance) <= state.variance * (1 + 1e-6 + 8 * epsilon())

@@ -1,25 +1,34 @@
 """When things happen during learning: the end of chaos, and the crossing of any level."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ..checks import MOMENT, NON_NEGATIVE, as_scalar
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
-from ..numerics.arrays import concrete, full_precision, norm
+from ..numerics.arrays import concrete, is_double, norm, ratio, select, working_dtype
+from ..numerics.collocation import lagrange, radau
+from ..numerics.compiling import compiled
+from ..numerics.jets import Jet, differentiated, stage
+from ..numerics.roots import bracketed_root
 from ..results import Columns, Result
 from ..status import Status
-from .climb import check_covered, slow_critical_time
-from .driver import attempt, compiled, masked, precise
-from .threshold import Level, Threshold, critical_field, ratio, threshold
-from .two_time.capacity import with_enough_history
-from .two_time.crossing import Found, Goal, search
-from .two_time.solver import State, TwoTimeSolver
+from .bulk import STATIC_TERMS, Bulk
+from .climb import slow_coverage, slow_critical_time
+from .driver import Answer, attempt, coverage, masked
+from .resolution import Resolution
+from .threshold import Threshold, critical_field, is_at_rest, threshold
+from .two_time.capacity import sized
+from .two_time.event import CELLS, Crossing, Event, Watch
+from .two_time.march import find_edge, march, usual_parameters
+from .two_time.saveat import AtCrossing, Rise
+from .two_time.solver import TwoTimeSolver
 
 Method = Literal["two_time", "quasi_static"]
 
@@ -53,16 +62,13 @@ def transition(
     history: int | None = None,
 ) -> Transition:
     """ŷ_c and t_c, with a verdict. The arguments are those of `critical_time`."""
-    as_model(model).constant_target("the critical time")
     deadline = _as_deadline(t_max)
     if method == "quasi_static":
-        check_covered(model)
-        return attempt(lambda model: _slow_transition(model, deadline), model, throw)
+        return attempt(_slow_transition, model, throw, deadline)
     if method != "two_time":
         raise ValueError(f'method must be "two_time" or "quasi_static", got {method!r}')
-    return with_enough_history(
-        partial(_transition, deadline=deadline), model, None, tolerance, history, False, throw
-    )
+    solver = sized(TwoTimeSolver(as_model(model), tolerance, history), None)
+    return Transition(*_checked_search(solver, None, deadline, throw))
 
 
 def critical_time(
@@ -103,111 +109,152 @@ def crossing_time(
     A moving target, weight decay or a learning stop needs `t_max`. The other arguments are as in
     `solve`.
     """
-    return crossing(model, level, t_max, throw, tolerance=tolerance, history=history).time
-
-
-def crossing(
-    model: Model,
-    level: ArrayLike,
-    t_max: ArrayLike | None = None,
-    throw: bool = True,
-    *,
-    tolerance: float | None = None,
-    history: int | None = None,
-) -> Found:
-    """`crossing_time` with its status."""
     level, deadline = as_scalar("level", level, NON_NEGATIVE), _as_deadline(t_max)
-    known = None if t_max is None else concrete(deadline)
-    duration = float(known) if known is not None and known < jnp.inf else None
-    core = partial(_crossing, level=level, deadline=deadline)
-    return with_enough_history(core, model, duration, tolerance, history, False, throw)
+    known = concrete(deadline)
+    duration = float(known) if known is not None and known < np.inf else None
+    solver = sized(TwoTimeSolver(model, tolerance, history), duration)
+    return _checked_search(solver, level, deadline, throw)[1]
 
 
-def _as_deadline(t_max: ArrayLike | None) -> Array:
-    return as_scalar("t_max", jnp.inf if t_max is None else t_max, MOMENT)
+def _as_deadline(t_max: ArrayLike | None) -> Any:
+    return np.array(np.inf, working_dtype()) if t_max is None else as_scalar("t_max", t_max, MOMENT)
 
 
-def _goal(model: Model, edge: Threshold, level: Array, deadline: Array) -> tuple[Goal, Array]:
-    """What to watch for, and whether the output is known to head for the target."""
-    heads_for_target = (model.weight_decay == 0) & model.is_learning(
-        jnp.array(jnp.finfo(level.dtype).max)
+class Plan(NamedTuple):
+    """What is known before a search: its level, whether the time is 0 or `inf`, and any refusal."""
+
+    level: Answer
+    at_once: Array
+    never: Array
+    status: Status
+
+
+def _checked_search(
+    solver: TwoTimeSolver, level: Array | None, deadline: Array, throw: bool
+) -> tuple[Array, Array, Status]:
+    """The level, its time and the verdict. With no level, ŷ_c and its lasting crossing."""
+    found, (time, status), reached = differentiated(
+        _search, (solver, level, deadline), usual_parameters
     )
-    heads_for_target &= not isinstance(model.target, Target)
+    status.check(throw, reached)
+    return found, time, status
+
+
+def _search(inputs: Jet) -> Jet:
+    solver, level, deadline = inputs[0], inputs[1], inputs[2]
+    edge = find_edge(solver)
+    planned = _plan_search(solver, edge, level, deadline)
+    saveat = solver.rearranged(lambda _: AtCrossing())
+    solver, progress = march(solver, saveat, planned.value[1], edge)
+    state = progress.state
+    ending = progress.watch, state.status, state.history.edges
+    return _conclude(solver, planned, deadline, progress.record, ending)
+
+
+def _plan(model: Model, bulk: Bulk, edge: Threshold, level: Array | None, deadline: Array) -> Plan:
+    if model.initial_variance is None:
+        idle = is_at_rest(bulk, edge)
+    else:
+        idle = (model.initial_variance == 0) & (model.activation(jnp.zeros(())) == 0)
+    idle |= (model.learning_rate == 0) | (_target_size(model) == 0)
+    status = Status.first(invalid=~(model.valid() & MOMENT.holds(deadline)))
+    if level is not None:
+        status = Status.first(invalid=~NON_NEGATIVE.holds(level)).then(status)
+        return Plan(Answer(level, status), level == 0, idle, status)
+    field, known = critical_field(bulk, edge)
+    level, known = ratio(field, model.feedback_scale), coverage(model, STATIC_TERMS).then(known)
+    never = idle | (level == jnp.inf) | (_heads_for_target(model) & (_target_size(model) <= level))
+    moving = coverage(model, STATIC_TERMS, a_nonconstant_target=isinstance(model.target, Target))
+    return Plan(Answer(level, known), level == 0, never, status.then(moving).then(known))
+
+
+def _target_size(model: Model) -> Array:
+    """|ŷ*|, or `inf` for a moving target."""
+    moving = isinstance(model.target, Target)
+    return jnp.array(jnp.inf, float) if moving else norm(jnp.atleast_1d(model.target))  # pyright: ignore
+
+
+def _heads_for_target(model: Model) -> Array:
+    for_ever = model.pace(jnp.array(jnp.finfo(working_dtype()).max)) > 0
+    return (model.weight_decay == 0) & for_ever & (not isinstance(model.target, Target))
+
+
+@stage
+def _plan_search(
+    solver: TwoTimeSolver, edge: Threshold, level: Array | None, deadline: Array
+) -> tuple[Plan, Event]:
+    model, lasting = solver.model, level is None
+    plan, heads_for_target = (
+        _plan(model, solver.bulk, edge, level, deadline),
+        _heads_for_target(model),
+    )
+    needed = ~plan.at_once & ~plan.never
+    endless = Status.first(needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf))
+    plan = plan._replace(status=plan.status.then(endless))
+    # Unless the output heads for its target nothing can be said early, so the search runs on.
     patience = model.time_constant * (10 + 6 / jnp.maximum(jnp.abs(edge.excess), 1e-7))
-    # Otherwise nothing can be said early, and the search runs to the deadline.
-    horizon = jnp.where(heads_for_target, jnp.inf, deadline)
-    patience = jnp.where(heads_for_target, patience, jnp.inf)
-    return Goal(level, horizon, deadline, patience), heads_for_target
-
-
-def _verdict(
-    inputs: Any, found: Found, deadline: Array, at_once: Array, never: Array, status: Status
-) -> Found:
-    """A search's result, together with the cases that needed no search."""
-    time = jnp.where(at_once, 0, jnp.where(never, jnp.inf, found.time))
-    status = Status.first(invalid=~MOMENT.holds(deadline)).then(status)
-    missing = time == jnp.inf
-    reason = Status.first(never=missing & (never | (deadline == jnp.inf)), not_by_t_max=missing)
-    status = status.then(found.status).then(reason)
-    return Found(masked(status, time, inputs), status)
-
-
-def _obvious(model: Model, edge: Threshold, variance: Array) -> tuple[Level, Array, Array]:
-    """ŷ_c, whether t_c is 0, and whether nothing can ever be learned or fed back."""
-    field, status = critical_field(model, edge)
-    feedback = ratio(field, model.feedback_scale)
-    never = (feedback == jnp.inf) | _is_idle(model, variance)
-    return Level(feedback, status), feedback == 0, never
-
-
-def _is_idle(model: Model, variance: Array) -> Array:
-    """Whether the output stays 0 for ever, from a start of this variance."""
-    idle = (model.learning_rate == 0) | ((variance == 0) & (model.activation(jnp.zeros(())) == 0))
-    return idle if isinstance(model.target, Target) else idle | jnp.all(model.target == 0)
-
-
-@jax.jit
-@full_precision
-def _transition(solver: TwoTimeSolver, state: State, deadline: Array) -> Transition:
-    model, variance = solver.model, state.history.variance[-1, -1]
-    edge = threshold(model)
-    (feedback, known), at_once, never = _obvious(model, edge, variance)
-    goal, heads_for_target = _goal(model, edge, feedback, deadline)
-    never |= heads_for_target & (norm(model.constant_target("t_c")) <= feedback)
-    needed = ~at_once & ~never
-    status = Status.first(
-        invalid=state.status == "invalid",
-        needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
-    ).then(known)
-    found = search(solver, state, goal, needed & status.ok, lasting=True)
-    found = _verdict((model, variance), found, deadline, at_once, never, status)
-    return Transition(masked(known, feedback, model), *found)
-
-
-@compiled
-def _slow_transition(model: Model, deadline: Array) -> Transition:
-    model = precise(model)
-    edge = threshold(model)
-    start = edge.variance if model.initial_variance is None else model.initial_variance
-    (feedback, known), at_once, never = _obvious(model, edge, start)
-    never |= norm(model.constant_target("t_c")) <= feedback
-    time, status = slow_critical_time(model, edge, ~at_once & ~never)
-    found = Found(jnp.where(time <= deadline, time, jnp.inf), status)
-    found = _verdict(model, found, deadline, at_once, never, known)
-    return Transition(masked(known, feedback, model), *found)
-
-
-@jax.jit
-@full_precision
-def _crossing(solver: TwoTimeSolver, state: State, level: Array, deadline: Array) -> Found:
-    model, variance = solver.model, state.history.variance[-1, -1]
-    goal, heads_for_target = _goal(model, threshold(model), level, deadline)
-    at_once, never = level == 0, _is_idle(model, variance)
-    needed = ~at_once & ~never
-    status = Status.first(
-        invalid=(state.status == "invalid") | ~NON_NEGATIVE.holds(level),
-        needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf),
+    horizon = jnp.where(heads_for_target & lasting, jnp.inf, deadline)
+    # A mean rate is a static part of C, which the readout goes on learning from.
+    odd = jnp.all(model.activation.mean(jnp.array([0.01, 1.0, 100.0])) == 0)
+    crossing = Crossing(
+        level=plan.level.value,
+        deadline=deadline,
+        patience=jnp.where(heads_for_target, patience, jnp.inf),
+        target=_target_size(model),
+        lasting=jnp.array(lasting),
+        silent=model.activation(jnp.zeros(())) == 0,
+        forgetful=odd & (model.feedback_scale == 0),
+        calm=edge.excess <= 0,
     )
-    goal = goal._replace(horizon=deadline)
-    found = search(solver, state, goal, needed & status.ok & (deadline > 0), lasting=False)
-    return _verdict((model, variance, level), found, deadline, at_once, never, status)
+    return plan, lax.stop_gradient(Event(jnp.where(needed & plan.status.ok, horizon, 0), crossing))
+
+
+@stage
+def _conclude(
+    solver: TwoTimeSolver,
+    planned: tuple[Plan, Event],
+    deadline: Array,
+    rise: Rise,
+    ending: tuple[Watch, Status, Array],
+) -> tuple[Array, Answer, Array]:
+    (plan, event), (watch, status, edges) = planned, ending
+    level = jnp.where(watch.found, plan.level.value, 0)
+
+    def shortfall(position: Array) -> Array:
+        return norm(lagrange(radau(solver.nodes).closed, position) @ rise.output) - level
+
+    position = bracketed_root(shortfall, watch.cell, watch.cell + 1 / CELLS)
+    time = rise.start + (rise.end - rise.start) * position
+    steepness = jax.grad(shortfall)(position) * time / (rise.end - rise.start)  # t d|ŷ|/dt
+    flat = steepness < (3 if is_double() else 10) * solver.tolerance * level
+    # An output that only approaches its target can pass it by its own error.
+    found = watch.found & (time <= deadline) & ~(flat & (level >= _target_size(solver.model)))
+    status = status.then(Status.first(ill_conditioned=found & flat))
+    searched = Answer(
+        jnp.where(found, time, jnp.inf), select(event.horizon > 0, status, Status.first())
+    )
+    return *_answers(solver.model, plan, searched, deadline), lax.stop_gradient(edges[-1])
+
+
+def _answers(model: Model, plan: Plan, searched: Answer, deadline: Array) -> tuple[Array, Answer]:
+    """The level and the time, from a search or from the cases that needed none."""
+    time = jnp.where(plan.at_once, 0, jnp.where(plan.never, jnp.inf, searched.value))
+    missing = time == jnp.inf
+    reason = Status.first(
+        never=missing & (plan.never | (deadline == jnp.inf)), not_by_t_max=missing
+    )
+    status, (level, known) = plan.status.then(searched.status).then(reason), plan.level
+    inputs = model, jnp.where(level < jnp.inf, level, 0)
+    return masked(known, level, model), Answer(masked(status, time, inputs), status)
+
+
+@partial(compiled, static_argnums=1)
+def _slow_transition(model: Model, resolution: Resolution, deadline: Array) -> Transition:
+    bulk = Bulk.of(model, resolution)
+    edge = threshold(bulk)
+    plan = _plan(model, bulk, edge, None, deadline)
+    plan = plan._replace(status=slow_coverage(model).then(plan.status))
+    time, status = slow_critical_time(model, resolution, edge, ~plan.at_once & ~plan.never)
+    searched = Answer(jnp.where(time <= deadline, time, jnp.inf), status)
+    level, answer = _answers(model, plan, searched, deadline)
+    return Transition(level, *answer)

@@ -1,12 +1,14 @@
 """What the network and the theory need from an activation function."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ...numerics.arrays import full_precision
 from ...numerics.gaussian import gaussian_rule
 
 
@@ -16,6 +18,9 @@ class Activation(eqx.Module):
     The kernel is split in two because a block has few times and many pairs of times:
     `marginal` holds all the work that depends on one variance, and `correlate` the rest.
     """
+
+    # Odd, smooth and steepest at 0, so that checks for kinks and for rival states are needless.
+    sigmoidal: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, x: Array) -> Array:
@@ -67,23 +72,28 @@ class Activation(eqx.Module):
 
         return jax.jvp(slope, (covariance,), (ones,))[1]
 
-    def kernel(
-        self, covariance: Array, left: Array, right: Array, known: Array | None = None
-    ) -> Array:
-        """C from a covariance and two variances. A `known` value only gains its derivatives."""
-        return _kernel(self, covariance, left, right, known)
+    def kernel(self, covariance: Array, left: Array, right: Array) -> Array:
+        """C from a covariance and two variances."""
+        return _kernel(self, covariance, left, right)
 
-    def partials(self, covariance: Array, left: Array, columns: Array) -> tuple[Array, ...]:
-        """The kernel, and its elementwise derivatives in the covariance and the left variance.
+    def partials(self, covariance: Array, left: Array, right: Array) -> list[Array]:
+        """The kernel's elementwise derivatives in each of its arguments."""
+        sides = [jax.jvp(self.marginal, (side,), (jnp.ones_like(side),)) for side in (left, right)]
+        point, changes = zip((covariance, jnp.ones_like(covariance)), *sides, strict=True)
 
-        `columns` is the marginal of the right variance.
-        """
-        rows, row_change = jax.jvp(self.marginal, (left,), (jnp.ones_like(left),))
-        ones = jnp.ones_like(covariance)
-        return (
-            *jax.jvp(lambda c: self.correlate(c, rows, columns), (covariance,), (ones,)),
-            jax.jvp(lambda r: self.correlate(covariance, r, columns), (rows,), (row_change,))[1],
-        )
+        def along(index: int) -> Array:
+            def moved(part: Array) -> Array:
+                return self.correlate(*(part if n == index else x for n, x in enumerate(point)))
+
+            return jax.jvp(moved, (point[index],), (changes[index],))[1]
+
+        return [along(index) for index in range(3)]
+
+    def own_change(self, change: "Activation", *arguments: Array) -> Array | float:
+        """The kernel's derivative along a change of the activation's own parameters."""
+        if not jax.tree.leaves(self):
+            return 0.0
+        return jax.jvp(lambda own: _evaluate(own, *arguments), (self,), (change,))[1]
 
     def kernel_error(self, variance: Array) -> Array:
         """The relative error of the kernel where it is largest, at equal times."""
@@ -92,28 +102,18 @@ class Activation(eqx.Module):
         return error / jnp.maximum(exact, 1e-6)
 
 
-@jax.custom_jvp
-def _kernel(
-    activation: Activation, covariance: Array, left: Array, right: Array, known: Array | None
-) -> Array:
-    if known is not None:
-        return known
+def _evaluate(activation: Activation, covariance: Array, left: Array, right: Array) -> Array:
     return activation.correlate(covariance, activation.marginal(left), activation.marginal(right))
 
 
+_kernel = jax.custom_jvp(_evaluate)
+
+
 @_kernel.defjvp
+@full_precision
 def _kernel_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # Three products per entry, in place of a derivative of every term of the series.
-    activation, covariance, left, right, _ = primals
-    _, *partials = activation.partials(covariance, left, activation.marginal(right))
-    partials.append(activation.partials(covariance, right, activation.marginal(left))[2])
-    change = sum(
-        partial * tangent for partial, tangent in zip(partials, tangents[1:4], strict=True)
-    )
-    if jax.tree.leaves(activation):
-
-        def evaluate(own: Activation) -> Array:
-            return own.correlate(covariance, own.marginal(left), own.marginal(right))
-
-        change = change + jax.jvp(evaluate, (activation,), (tangents[0],))[1]
-    return _kernel(*primals), jnp.asarray(change)
+    activation, *arguments = primals
+    pairs = zip(activation.partials(*arguments), tangents[1:], strict=True)
+    change = sum(partial * tangent for partial, tangent in pairs)
+    return _kernel(*primals), jnp.asarray(change + activation.own_change(tangents[0], *arguments))

@@ -1,6 +1,7 @@
 """The error function, whose Gaussian kernel is an arcsine."""
 
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ class Erf(Activation):
 
     C = (2/π) arcsin(Δ / √((Δ_tt + 2/π)(Δ_ss + 2/π))) at any variance.
     """
+
+    sigmoidal: ClassVar[bool] = True
 
     def __call__(self, x: Array) -> Array:
         return jax.lax.erf(math.sqrt(math.pi) / 2 * x)

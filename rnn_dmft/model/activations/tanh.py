@@ -6,6 +6,9 @@ arcsines and its coefficients are smooth in k. The sum over k can then be done l
 from a few geometrically spaced terms with fitted weights. About 22 serve every variance to 50.
 """
 
+import functools
+from typing import ClassVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -37,6 +40,7 @@ class Tanh(Activation):
 
     max_variance: float = eqx.field(static=True, default=50.0)
     grade: float = eqx.field(static=True, default=1e-6, repr=False)
+    sigmoidal: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if not POSITIVE.holds(self.max_variance) or self.max_variance > LARGEST_VARIANCE:
@@ -59,22 +63,30 @@ class Tanh(Activation):
         # Dividing Δ by √(variance + s₀²) rather than √variance keeps all of this smooth at 0.
         squares, weights, orders, factors = _series(self.grade, self.max_variance)
         shifted = jnp.maximum(variance + squares[0], squares[0] / 2)
-        logarithms = -jnp.log1p((squares - squares[0])[:, None] / shifted.ravel())
-        powers = jnp.exp((orders + 0.5)[:, None] * logarithms[:, None])
-        sums = (weights @ powers.reshape(len(weights), -1)).reshape(len(orders), -1)
+        wider = (squares - squares[0])[:, None]
+        powers = _powers(tuple(orders), (wider / (wider + shifted.ravel())).ravel())
+        sums = jnp.sum(powers.reshape(len(orders), len(weights), -1) * weights[:, None], axis=1)
         coefficients = (factors[:, None] * sums).reshape(-1, *variance.shape)
         return jnp.concatenate([jax.lax.rsqrt(shifted)[None], coefficients])
 
     def correlate(self, covariance: Array, left: Array, right: Array) -> Array:
         orders = _series(self.grade, self.max_variance)[2]
         ratio = jnp.clip(covariance * left[0] * right[0], -1, 1)
-        powers = {1: ratio * ratio}
-        total = left[-1] * right[-1]
-        for index, gap in reversed(list(enumerate(np.diff(orders), start=1))):
-            while gap not in powers:
-                powers[2 * max(powers)] = powers[max(powers)] ** 2
-            total = total * powers[gap] + left[index] * right[index]
-        return total * ratio
+
+        @functools.cache
+        def power(order: int) -> Array:
+            """ratio^(2 order), for a power of 2."""
+            return ratio * ratio if order == 1 else power(order // 2) ** 2
+
+        def terms(start: int, stop: int) -> Array:
+            # Estrin's scheme: its halves do not wait for each other, as Horner's steps do.
+            if stop == start + 1:
+                return left[start + 1] * right[start + 1]
+            gaps = orders[start + 1 : stop] - orders[start]
+            middle = start + 1 + int(np.flatnonzero(gaps & (gaps - 1) == 0)[-1])
+            return terms(start, middle) + power(int(gaps[middle - start - 1])) * terms(middle, stop)
+
+        return ratio * terms(0, len(orders))
 
     def mean(self, variance: Array) -> Array:
         return jnp.zeros_like(variance)
@@ -94,6 +106,23 @@ class Tanh(Activation):
         own = variance[..., None] * (squares[first] + squares[second])
         determinant = common[..., None] + own + squares[first] * squares[second]
         return jax.lax.rsqrt(determinant) ** power @ weights
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _powers(orders: tuple[int, ...], shortfall: Array) -> Array:
+    """(1 - shortfall)^(order + ½), by repeated squaring, which is cheaper than exponentials."""
+    powers = jnp.sqrt(1 - shortfall)
+    for bit in range(int(orders[-1]).bit_length()):
+        chosen = np.array(orders)[:, None] >> bit & 1 > 0
+        powers = jnp.where(chosen, powers * (1 - shortfall), powers)
+        shortfall = shortfall * (2 - shortfall)
+    return powers
+
+
+@_powers.defjvp
+def _powers_jvp(orders: tuple[int, ...], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    powers = _powers(orders, *primals)
+    return powers, powers * (np.array(orders)[:, None] + 0.5) * (tangents[0] / (primals[0] - 1))
 
 
 @table

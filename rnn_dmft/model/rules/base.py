@@ -40,6 +40,10 @@ class Rule(Parameterised):
     def network_direction(self, memory: Any, activity: Array, rate: Array) -> tuple[Array, Any]:
         """d, and the time derivative of the memory."""
 
+    def amplification(self, rate: Array) -> Array | float:
+        """How much more than the delta rule this magnifies errors in C, at a rate of α τ."""
+        return 1.0
+
     def theory_memory(self, nodes: int) -> Any:
         """The rule's own part of a history of this many nodes, before learning."""
         return None
@@ -52,6 +56,6 @@ class Rule(Parameterised):
     def learn(self, memory: Any, lesson: Lesson, amounts: Array) -> tuple[Array, Array, Any]:
         """Σ_j amounts[j] d(t_j) as weights on the past and on the block, and the new memory."""
 
-    def compress(self, memory: Any, fold: Callable[[Array], Array]) -> Any:
-        """The memory after two panels merge. `fold` does it for weights on a first axis."""
+    def compress(self, memory: Any, fold: Callable[..., Array]) -> Any:
+        """The memory after the panels change. `fold(weights, axis=0)` does it for a matrix."""
         return memory

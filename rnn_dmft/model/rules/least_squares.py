@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ...numerics.collocation import radau
 from ...numerics.linear import inverse
+from ...numerics.loops import any_lane
 from .base import Lesson, Rule
 
 
@@ -25,6 +26,10 @@ class LeastSquares(Rule):
         whitened = activity - memory @ activity
         return rate * whitened, rate / len(activity) * jnp.outer(whitened, whitened)
 
+    def amplification(self, rate: Array) -> Array:
+        # The output is extrapolated from the past by regression, with weights that cancel.
+        return 1 + 30 * jnp.sqrt(lax.stop_gradient(rate))
+
     def theory_memory(self, nodes: int) -> Array:
         return jnp.zeros((nodes, nodes))
 
@@ -41,8 +46,8 @@ class LeastSquares(Rule):
         basis = jnp.concatenate([-known, jnp.eye(count)])
         return -known @ added, added, jnp.pad(memory, (0, count)) + basis @ middle @ basis.T
 
-    def compress(self, memory: Array, fold: Callable[[Array], Array]) -> Array:
-        return fold(fold(memory).T).T
+    def compress(self, memory: Array, fold: Callable[..., Array]) -> Array:
+        return fold(fold(memory), axis=1)
 
 
 def _whiten(memory: Array, lesson: Lesson) -> tuple[Array, Array, Array]:
@@ -52,7 +57,11 @@ def _whiten(memory: Array, lesson: Lesson) -> tuple[Array, Array, Array]:
     gives P(t_j) φ(t_j) in terms of P₀Φ. That column is exact by the Woodbury identity, since
     the inverse of P grows by the integral of φ φᵀ / N.
     """
-    known = memory @ lesson.past.T
+    # The one costly product is skipped once learning has stopped.
+    learning = any_lane(lesson.duration > 0)
+    known = lax.cond(
+        learning, lambda: memory @ lesson.past.T, lambda: jnp.zeros_like(lesson.past.T)
+    )
     novelty = lesson.rate * (lesson.square - lesson.past @ known)
     # With F Fᵀ the integral up to node j, (1 + F Fᵀ S)⁻¹ = 1 - F (1 + Fᵀ S F)⁻¹ Fᵀ S.
     identity, root = jnp.eye(len(novelty)), radau(len(novelty)).partial_root

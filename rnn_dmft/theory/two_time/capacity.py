@@ -1,59 +1,65 @@
-"""How many history panels a solve gets. The number is an array shape, so it is chosen outside."""
+"""How many history panels a solve starts with. That is an array shape, so it is chosen outside."""
 
+import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
+import jax
+import jax.core
+import numpy as np
+
+from ...checks import require_memory
 from ...model.model import Model
 from ...model.targets.base import Target
-from ...numerics.arrays import altered, concrete
-from ..driver import attempt
-from .solver import MOST_PANELS, State, TwoTimeSolver, default_panels
-
-Result = TypeVar("Result")
-
-
-def with_enough_history(
-    core: Callable[[TwoTimeSolver, State], Result],
-    model: Model,
-    duration: float | None,
-    tolerance: float | None,
-    history: int | None,
-    two_time: bool,
-    throw: bool,
-) -> Result:
-    """Run `core` from t = 0 with an estimated capacity, and again with more if that fails."""
-
-    def run_with(model: Model, panels: int) -> Any:
-        solver = TwoTimeSolver(model, tolerance, panels, two_time)
-        # The start is all in the state. Without it, both starts share one compilation.
-        started = altered(solver, model=altered(solver.model, initial_variance=None))
-        return core(started, solver.init())
-
-    def run(model: Model) -> Result:
-        if history is not None:
-            return run_with(model, history)
-        panels = default_panels(tolerance, two_time)
-        if isinstance(model.target, Target) and (features := model.target.features(duration)):
-            panels = _rounded(panels * (1 + features / 15))
-            # The estimate allows for sharp kinks. Those of a finely sampled signal are slight,
-            # so fewer panels are tried first, as long as their failure would be seen.
-            many = model.target.breaks().size > 128
-            for fewer in (count for count in (64, 256, 1024) if many and count < panels):
-                result = run_with(model, fewer)
-                if concrete(result.status.code) is None:
-                    break
-                if not result.status.failed_with("history_full"):
-                    return result
-        result = run_with(model, panels)
-        while panels < MOST_PANELS and result.status.failed_with("history_full"):
-            panels = _rounded(2 * panels)
-            result = run_with(model, panels)
-        return result
-
-    return attempt(run, model, throw)
+from ...numerics.arrays import altered, concrete, working_dtype
+from ...numerics.compiling import is_staged
+from ...numerics.loops import MAX_STEPS
+from ..resolution import CAPACITIES, SQUARE_CAPACITIES, capacities, history_bytes
+from .solver import TwoTimeSolver, usual_panels
 
 
-def _rounded(panels: float) -> int:
-    """Powers of two keep the number of compilations small."""
-    return min(2 ** math.ceil(math.log2(panels)), MOST_PANELS)
+def sized(solver: TwoTimeSolver, duration: float | None) -> TwoTimeSolver:
+    """The solver with a capacity for a run of this duration, unless the user has set one.
+
+    A call whose status will be known starts small, and widens its history if it must. Under
+    `jit` or `vmap` there is no second chance, so the estimate allows for the worst.
+    """
+    model, resolution = solver.model, solver.resolution
+    panels = resolution.panels
+    known = not is_staged() and all(concrete(leaf) is not None for leaf in _tracers(model))
+    if resolution.growing and not known:
+        ladder, usual = capacities(model), usual_panels(resolution.accuracy, bool(solver.two_time))
+        # A rule with a memory merges far less, as it magnifies what a merge loses.
+        wanted = usual * (1 + model.signal.features(duration) / 8)
+        wanted = 2 * wanted + 16 if ladder is SQUARE_CAPACITIES else wanted
+        panels = min(4 * math.ceil((wanted + 1) / 4) - 1, ladder[-1])
+    elif resolution.growing and not isinstance(model.target, Target):
+        panels = usual_panels(resolution.accuracy, False)
+    if panels > CAPACITIES[1]:
+        what = f"a history of {panels} panels with {model.rule!r}"
+        numbers = history_bytes(model, panels) / working_dtype().itemsize
+        require_memory(what, numbers, "shorten the run, or pass a smaller history=")
+    return altered(solver, resolution=dataclasses.replace(resolution, panels=panels))
+
+
+def refuse_impossible(model: Model, duration: float | None) -> None:
+    """Refuse at once a run that is sure to pass the limit on blocks, or on panels."""
+    if duration is None or not isinstance(model.target, Target):
+        return
+    kinks = concrete(model.signal.breaks())
+    if kinks is not None and (count := np.sum((kinks > 0) & (kinks < duration))) > MAX_STEPS:
+        raise ValueError(
+            f"the target has {count:,} samples or kinks by t = {duration:g}, each of which ends a "
+            f"block, and the limit is {MAX_STEPS:,}; sample it less finely, or shorten the run"
+        )
+    stop = None if model.learning_stop is None else concrete(model.learning_stop)
+    learning = duration if stop is None else min(duration, float(stop))
+    swings = model.signal.features(learning) - model.signal.features(0.0)
+    if swings > (most := capacities(model)[-1]):
+        raise ValueError(
+            f"by t = {learning:g} the target needs about {swings:,.0f} history panels (4 a "
+            f"period), and the limit with {model.rule!r} is {most}; shorten the run"
+        )
+
+
+def _tracers(model: Model) -> list[jax.core.Tracer]:
+    return [leaf for leaf in jax.tree.leaves(model) if isinstance(leaf, jax.core.Tracer)]

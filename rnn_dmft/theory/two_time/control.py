@@ -1,7 +1,6 @@
-"""Error control: how wrong a block is, how much a merge may lose, and how long to step next.
+"""Error control: how wrong a block is, what a merge would lose, and how long to step next.
 
-The weights were set by comparing random models over the promised range with much tighter solves.
-`benchmarks/accuracy.py` repeats that comparison.
+docs/method.md explains each constant. `benchmarks/accuracy.py` checks them on random models.
 """
 
 from typing import NamedTuple
@@ -11,94 +10,213 @@ import numpy as np
 from jax import Array, lax
 
 from ...model.model import Model
-from ...numerics.arrays import epsilon, is_double, largest, tiny
-from ...numerics.collocation import interpolation_matrix
-from .block import Block
+from ...numerics.arrays import clipped, epsilon, interior, is_double, largest, tiny
+from ...numerics.collocation import interpolation_matrix, radau
+from ...numerics.jets import Jet
+from .block import Block, Point, Readout
+from .history import History, merge_losses
 
-MOST_ITERATIONS = 28
+
+class Evidence(NamedTuple):
+    """What a block is judged by. It is linear in the solution, so derivatives have theirs too.
+
+    Attributes:
+        rows, variance, output: Δ(t, s), Δ(t, t) and ŷ, at the block's start and its nodes.
+        monitored: the functions of s that a merge must preserve: Δ(t, s), C(t, s), Δ(s, s) and
+            the fields.
+        unseen: what the block's polynomial misses of each signal, between the nodes.
+    """
+
+    rows: Array
+    variance: Array
+    output: Array
+    monitored: Array
+    unseen: Array
+
+    @staticmethod
+    def of(block: Block, point: Point, readout: Readout, longer: History) -> "Evidence":
+        past, rows = block.history, point.covariance
+        functions = longer.row, point.correlation[-1].reshape(longer.row.shape), longer.variance
+        return Evidence(
+            rows=jnp.concatenate([block.operator.start(rows)[None], rows]),
+            variance=jnp.append(past.variance[-1, -1], longer.variance[-1]),
+            output=jnp.concatenate([past.output[None], readout.output]),
+            monitored=jnp.concatenate([jnp.stack(functions), longer.fields]),
+            unseen=_unseen_target(block),
+        )
 
 
 class Units(NamedTuple):
-    """The sizes against which errors in Δ(t, s), in a past variance and in ŷ are measured."""
+    """The sizes against which errors in those are measured."""
 
     row: Array
     variance: Array
     output: Array
-
-
-def units(model: Model, row: Array, peaks: Array) -> Units:
-    """Relative units, because a small variance or output can grow by orders of magnitude.
-
-    The floors end that for a network that has died out, or has yet to see its target.
-    """
-    rate = jnp.minimum(model.learning_rate * model.time_constant, 1)
-    unnoticed = 1e-3 * rate / jnp.maximum(jnp.abs(model.feedback_scale), 1)
-    sizes = jnp.array([largest(row) + epsilon() ** 2 * peaks[0], peaks[0], peaks[1] + unnoticed])
-    return Units(*(lax.stop_gradient(sizes) + tiny() * 1e-10))
-
-
-def iteration_tolerance(model: Model, tolerance: Array) -> Array:
-    """Iteration errors add up over the whole climb, which lasts longer the slower the learning."""
-    return tolerance * jnp.clip(model.learning_rate * model.time_constant, 1e-3, 1e-2)
-
-
-def block_error(
-    block: Block, rows: Array, variance: Array, output: Array, unit: Units, two_time: bool
-) -> Array:
-    """The error of a block, from the last Legendre coefficients of its polynomials in t."""
-    tail = block.rule.tail * np.array([[0.4], [1]])
-
-    def error(values: Array, size: Array, inherited: float, interpolated: Array | float) -> Array:
-        # What later blocks inherit counts relative to its size. The larger error between the
-        # nodes goes no further, and counts relative to max(1, size).
-        weight = jnp.maximum(inherited / size, interpolated / jnp.maximum(size, 1))
-        return weight * largest(jnp.tensordot(tail, values, 1))
-
-    # The variance between the nodes feels the rows' error, more so in a saturated network.
-    through_variance = (0.28 if is_double() else 0.36) * jnp.maximum(unit.row, 1) ** 0.3
-    errors = [
-        error(rows, unit.row, 0.03, through_variance + 1.7 * two_time),
-        error(variance, unit.variance, 1, 2),
-        error(output, unit.output, 1, 2),
-    ]
-    if block.model.signal.probes:
-        errors.append(_unseen_target(block) / unit.output)
-    return jnp.max(jnp.array(errors))
+    monitored: Array
 
 
 def _unseen_target(block: Block) -> Array:
     """The output that is lost with whatever the target does between the nodes."""
     model, start = block.model, block.history.time
+    if not model.signal.probes:
+        return jnp.zeros((1, 1))
     points = np.linspace(0, 1, model.signal.probes, endpoint=False)
-    times = start + block.widths[-1] * model.time_constant * points
-    exact = model.signal.at(jnp.maximum(times, jnp.nextafter(start, jnp.inf)))
-    missed = exact - interpolation_matrix(block.rule.nodes, points) @ block.target
-    effect = model.learning_rate * block.learning * jnp.mean(jnp.abs(missed))
-    return jnp.minimum(effect, largest(missed))
+    times = clipped(start + (block.end - start) * points, interior(start, block.end))
+    missed = (
+        model.signal.at(times)
+        - interpolation_matrix(block.operator.grid.nodes, points) @ block.target
+    )
+    return missed * lax.stop_gradient(
+        jnp.minimum(model.learning_rate * block.duration, len(points))
+    )
 
 
-def monitored(fields: Array, correlation: Array, unit: Units, two_time: bool) -> Array:
-    """The functions of s that a merge must preserve, each in the unit in which its loss counts.
+def damping(variances: Array) -> Array:
+    """Shrinks Δ(t, s), on each panel, where the variance was far larger than it is now."""
+    return lax.rsqrt(jnp.maximum(variances[:, -1:] / jnp.maximum(variances[-1, -1], 1), 1))
 
-    The future sees the past only through integrals, which a projection keeps, so there a loss
-    counts for a hundredth. A two-time grid shows the row itself.
+
+def units(model: Model, history: History, evidence: Evidence, peaks: Array) -> Units:
+    """Relative units, because a small variance or output can grow by orders of magnitude.
+
+    The floors end that for a network that has died out, or has yet to see its target. A past
+    peak counts only up to 1, as errors are promised relative to max(1, |value|).
     """
-    row = 100 / jnp.minimum(unit.row, unit.row**0.5) if two_time else 1 / unit.row
-    scale = largest(correlation) + unit.row / (1 + unit.row)
-    parts = fields[:1] * row, fields[1:2] / unit.variance, fields[2:] / unit.output
-    return jnp.concatenate([*parts, correlation[None] / scale]) / 100
+    floor, weights = tiny() * 1e-10, damping(history.variance)
+    unnoticed = 1e-3 * jnp.minimum(model.learning_rate * model.time_constant, 1) + floor
+    row = largest(history.row * weights) + epsilon() ** 2 * jnp.minimum(peaks[0], 1) + floor
+    variance = jnp.maximum(jnp.min(evidence.variance), jnp.minimum(peaks[0], 1)) + floor
+    output = jnp.maximum(
+        jnp.min(jnp.max(jnp.abs(evidence.output), axis=1)), jnp.minimum(peaks[1], 1)
+    )
+    ones = jnp.ones_like(weights)
+    monitored = [
+        row / weights,
+        ones * (largest(evidence.monitored[1] * weights) + row / (1 + row)),
+        jnp.maximum(history.variance[:, -1:], variance),
+        *[ones * (largest(history.fields) + unnoticed)] * len(history.fields),
+    ]
+    output = output + unnoticed / jnp.maximum(jnp.abs(model.feedback_scale), 1)
+    return Units(row / weights, variance, output, jnp.stack(monitored))
 
 
-def growth(error: Array, iterations: Array, converged: Array, nodes: int) -> Array:
-    """The factor on the next length. It aims below an error of 1, and at quick convergence."""
+def _grown(unit: Units, slopes: Evidence) -> Units:
+    """A derivative's errors count against its own size, or that of the value if that is more."""
+    sizes = largest(slopes.rows[-1]), largest(slopes.variance), largest(slopes.output)
+    own = Units(*sizes, jnp.max(jnp.abs(slopes.monitored), axis=(1, 2), keepdims=True))
+    return Units(*(jnp.maximum(*pair) for pair in zip(unit, own, strict=True)))
+
+
+def _block_error(evidence: Evidence, unit: Units, two_time: Array) -> Array:
+    """The error of a block, from the last Legendre coefficients of its polynomials in t."""
+    tail = radau(len(evidence.rows) - 1).tail * np.array([[0.4], [1]])
+
+    def error(values: Array, size: Array, inherited: float, interpolated: Array | float) -> Array:
+        # What later blocks inherit counts relative to its size. The larger error between the
+        # nodes goes no further, and counts relative to max(1, size).
+        weight = jnp.maximum(inherited / size, interpolated / jnp.maximum(size, 1))
+        return largest(weight * jnp.tensordot(tail, values, 1))
+
+    # The variance between the nodes feels the rows' error, more so in a saturated network.
+    through_variance = (0.28 if is_double() else 0.36) * jnp.maximum(unit.row[-1], 1) ** 0.3
+    unseen = jnp.minimum(jnp.mean(jnp.abs(evidence.unseen)), largest(evidence.unseen))
+    errors = [
+        error(evidence.rows, unit.row, 0.03, through_variance + 1.7 * two_time),
+        error(evidence.variance, unit.variance, 1, 2),
+        error(evidence.output, unit.output, 1, 2),
+        unseen / unit.output,
+    ]
+    return jnp.max(jnp.array(errors))
+
+
+def _losses(edges: Array, functions: Array, unit: Array) -> Array:
+    """For each function and pair of panels, the relative loss of merging them."""
+    lost = jnp.max(jnp.abs(merge_losses(edges, functions)), axis=-1)
+    lost = lost / jnp.minimum(unit[:, :-2, 0], unit[:, 1:-1, 0])
+    return jnp.where(edges[:-3] == edges[1:-2], 0, lost)  # an empty panel holds nothing
+
+
+def judge(
+    model: Model, history: History, evidence: Jet, peaks: Array, two_time: Array
+) -> tuple[Array, Array]:
+    """The block's error, and that of merging each pair of panels, in value and derivatives."""
+    edges, unit = history.edges, units(model, history, evidence.value, peaks)
+    # A two-time grid shows the row itself.
+    shown = two_time * jnp.maximum(unit.row[-1, 0], 1) ** 0.5
+    error = _block_error(evidence.value, unit, two_time)
+    lost = _losses(edges, evidence.value.monitored, unit.monitored)
+    # A rule magnifies errors only where it has learned.
+    learned = jnp.any(history.readout.reshape(len(history.row), -1) != 0, axis=1)
+    amplification = jnp.where(learned[:-2] | learned[1:-1], model.amplification, 1)
+    # The future sees the past only through integrals, which a projection keeps.
+    losses = jnp.maximum(jnp.max(lost, axis=0) * amplification / 100, shown * lost[0])
+    if evidence.used is None:
+        return error, losses
+
+    # An integral's error is the product of what its two factors lose. One of them is the value,
+    # or the present's sensitivity to the past, which varies on the scale of the lag.
+    lags = (edges[-1] - edges[1:, None]) + jnp.diff(edges)[:, None] * (
+        1 - radau(history.row.shape[1]).nodes
+    )
+    recency = 1 / (1 + lags / model.time_constant)
+    other = jnp.maximum(
+        jnp.max(lost, axis=0), _losses(edges, recency[None], unit.monitored[:1] ** 0)[0]
+    )
+
+    def of_slopes(slopes: Evidence) -> tuple[Array, Array]:
+        grown = _grown(unit, slopes)
+        lost = _losses(edges, slopes.monitored, grown.monitored)
+        integrated = jnp.max(lost, axis=0) * jnp.minimum(10 * other, 0.01) * amplification
+        return _block_error(slopes, grown, two_time), jnp.maximum(integrated, shown * lost[0])
+
+    def unless_unused(direction: tuple[Array, Evidence]) -> tuple[Array, Array]:
+        return lax.cond(direction[0], of_slopes, lambda _: (0 * error, 0 * losses), direction[1])
+
+    # A derivative that does not exist must not spoil the value.
+    errors, more = (
+        jnp.nan_to_num(each, posinf=0).max(axis=0)
+        for each in lax.map(unless_unused, (evidence.used, evidence.slopes))
+    )
+    return jnp.maximum(error, errors), jnp.maximum(losses, more)
+
+
+def rounding_error(model: Model, history: History, evidence: Evidence) -> Array:
+    """What rounding does to the output, whose terms can be far larger than their sum."""
+    terms = jnp.max(jnp.sum(jnp.abs(history.readout), axis=0)) * evidence.monitored[1, -1, -1]
+    size = jnp.maximum(largest(evidence.output), 1)
+    return 0.8 * epsilon() * (model.amplification - 1) * terms / size
+
+
+def strictness(model: Model) -> Array:
+    """The rule's amplification, as far as rounding lets an iteration make up for it."""
+    return jnp.minimum(model.amplification, 150)
+
+
+def iteration_tolerance(model: Model, tolerance: Array) -> Array:
+    """Iteration errors add up over the whole climb, which lasts longer the slower the learning."""
+    rate = model.learning_rate * model.time_constant
+    return tolerance * jnp.clip(rate, 1e-3, 1e-2) / strictness(model)
+
+
+def usual_iterations(goal: Array) -> Array:
+    """How many iterations a block of the best length takes: more than that, and it is shortened."""
+    return jnp.maximum(-1.6 * jnp.log10(goal), 13)
+
+
+def growth(error: Array, effort: Array, nodes: int) -> Array:
+    """The factor on the next length. It aims below an error of 1, and at an effort of 1."""
     accurate = 0.9 * (error + 1e-30) ** (-1 / (nodes - 1))
-    factor = jnp.clip(jnp.minimum(accurate, 2 ** ((13 - iterations) / 6)), 0.1, 3)
-    return jnp.where(converged & (error < jnp.inf), factor, 0.5)
+    factor = jnp.clip(jnp.minimum(accurate, 4.5 ** (1 - effort)), 0.1, 3)
+    return jnp.where(error < jnp.inf, factor, 0.5)
 
 
 def block_end(model: Model, time: Array, length: Array, until: Array) -> Array:
-    """The proposed end, cut short at a kink or at `until`. Only a kink carries a derivative."""
+    """The proposed end, cut short at a kink or at `until`. Only a kink carries a derivative.
+
+    It is NaN if a signal's jumps cannot be found.
+    """
     length = lax.stop_gradient(jnp.minimum(length, model.signal.longest_step(model.time_constant)))
-    kink = model.next_break(time, time + 1.02 * length)
-    stop = jnp.where(kink <= until, kink, lax.stop_gradient(until))
-    return jnp.where(time + 1.02 * length >= stop, stop, time + length)
+    reach = lax.stop_gradient(time) + 1.02 * length
+    kink = model.next_break(lax.stop_gradient(time), reach)
+    stop = jnp.where(kink > until, lax.stop_gradient(until), kink)
+    return jnp.where(reach < stop, time + length, stop)

@@ -1,102 +1,151 @@
 """The past, held in a fixed number of polynomial panels."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from numpy.polynomial import legendre
 
-from ...model.model import Model
+from ...model.activations.base import Activation
+from ...model.rules.base import Rule
+from ...numerics.arrays import epsilon, table
 from ...numerics.collocation import lagrange, radau
+from ...numerics.jets import Fixed
 
 
 class History(eqx.Module):
-    """All that the future depends on, as functions of the earlier time s.
+    """All that the future depends on. Functions of s have last axes of panels and nodes.
 
     Attributes:
         edges: where the panels begin and end. The last edge is the present time t.
-        fields: shape (2 + outputs, panels, nodes): Δ(t, s), Δ(s, s) and ŷ(s).
+        row, variance: Δ(t, s) and Δ(s, s).
+        fields: the amplitudes a(s) of the terms' random fields, on a first axis.
         readout: weights on the activities at the nodes, shape (panels * nodes, outputs),
             so that the output at a later time is C(·, s) @ readout.
+        output: ŷ(t).
         memory: the learning rule's own part.
         marginals: the activation's features of Δ(s, s), kept to save computing them again.
     """
 
     edges: Array
+    row: Array
+    variance: Array
     fields: Array
     readout: Array
+    output: Array
     memory: object
-    marginals: Array
+    marginals: Fixed
 
     @property
     def time(self) -> Array:
         return self.edges[-1]
 
-    @property
-    def row(self) -> Array:
-        return self.fields[0]
+    def merged(self, first: Array, phi: Activation, rule: Rule) -> "History":
+        """The history with panels `first` and `first + 1` projected onto one."""
+        panels, nodes = self.row.shape
+        points, mass = _pair_rule(_split(*lax.dynamic_slice_in_dim(self.edges, first, 3)), nodes)
+        spread = lagrange(radau(nodes).nodes, points)
+        index = jnp.arange(panels - 1)[:, None]
 
-    @property
-    def variance(self) -> Array:
-        return self.fields[1]
+        def pair(values: Array) -> Array:
+            return lax.dynamic_slice_in_dim(values, first, 2, -2).reshape(*values.shape[:-2], -1)
 
-    @property
-    def output(self) -> Array:
-        return self.fields[2:]
+        def replaced(values: Array, panel: Array) -> Array:
+            kept = jnp.where(index < first, values[..., :-1, :], values[..., 1:, :])
+            return jnp.where(index == first, panel[..., None, :], kept)
+
+        def fold(weights: Array, axis: int = 0) -> Array:
+            # Weights act on functions that the merged panel resolves, so they fold exactly.
+            both = lax.dynamic_slice_in_dim(weights, first * nodes, 2 * nodes, axis)
+            panel = spread.T @ both if axis == 0 else both @ spread
+            early, late = (
+                lax.slice_in_dim(weights, *ends, axis=axis) for ends in ((0, -nodes), (nodes, None))
+            )
+            kept = jnp.where(
+                lax.broadcasted_iota(int, early.shape, axis) < first * nodes, early, late
+            )
+            return lax.dynamic_update_slice_in_dim(kept, panel, first * nodes, axis)
+
+        pairs = jnp.vstack([pair(self.row), pair(self.variance), pair(self.fields)])
+        projected = (pairs * mass) @ spread / radau(nodes).weights
+        marginal = lax.stop_gradient(phi).marginal(lax.stop_gradient(projected[1]))
+        return History(
+            edges=jnp.where(jnp.arange(panels) <= first, self.edges[:-1], self.edges[1:]),
+            row=replaced(self.row, projected[0]),
+            variance=replaced(self.variance, projected[1]),
+            fields=replaced(self.fields, projected[2:]),
+            readout=fold(self.readout),
+            output=self.output,
+            memory=rule.compress(self.memory, fold),
+            marginals=Fixed(replaced(self.marginals.value, marginal)),
+        )
+
+    def widened(self, panels: int, rule: Rule) -> "History":
+        """The same past in more panels. The new ones are empty, and come first."""
+        count, nodes = panels - len(self.row), self.row.shape[1]
+
+        def padded(values: Array, mode: str) -> Array:
+            return jnp.pad(values, [(0, 0)] * (values.ndim - 2) + [(count, 0), (0, 0)], mode)
+
+        def spread(weights: Array, axis: int = 0) -> Array:
+            return jnp.pad(weights, [(count * nodes * (each == axis), 0) for each in range(2)])
+
+        return History(
+            edges=jnp.pad(self.edges, (count, 0), "edge"),
+            row=padded(self.row, "constant"),
+            variance=padded(self.variance, "edge"),
+            fields=padded(self.fields, "constant"),
+            readout=spread(self.readout),
+            output=self.output,
+            memory=rule.compress(self.memory, spread),
+            marginals=Fixed(padded(self.marginals.value, "edge")),
+        )
 
 
-def compress(history: History, model: Model, monitored: Array) -> tuple[History, Array]:
-    """Merge the two neighbouring panels that lose least. Returns that loss too.
+def merge_losses(edges: Array, functions: Array) -> Array:
+    """What merging each panel with the next would take from each function, at a few points.
 
-    `monitored` holds functions on the panels, each in the unit in which its loss counts. The
-    newest panel is never merged, since the next block starts from its end.
+    The newest panel is left out, since the next block starts from its end. The projection's
+    kernel has a closed form, by the Christoffel-Darboux formula.
     """
-    _, panels, nodes = history.fields.shape
-    edges = jax.lax.stop_gradient(history.edges)
-    spread, project = _merge_matrices(edges[:-3], edges[1:-2], edges[2:-1], nodes)
-    pairs = jnp.concatenate([monitored[:, :-2], monitored[:, 1:-1]], axis=-1).swapaxes(0, 1)
-    losses = jnp.max(jnp.abs(pairs @ project @ spread.mT - pairs), axis=(1, 2))
-    losses = jnp.where(edges[:-3] == edges[1:-2], 0, losses)  # an empty panel holds nothing
-    best = jnp.argmin(losses)
+    edges, nodes = lax.stop_gradient(edges), functions.shape[-1]
+    # Rounding must leave the nodes of a narrow panel apart, or what it holds would go unseen.
+    split = jnp.clip(_split(edges[:-3], edges[1:-2], edges[2:-1]), 0, 1 - 128 * epsilon())
+    points, mass = _pair_rule(split[:, None], nodes)
+    roots, factor = _legendre_roots(nodes)
+    lower, upper = (jnp.prod(points[..., None] - each, axis=-1) for each in roots)
+    checks = 0, nodes // 2 - 1, nodes - 1, 3 * nodes // 2 - 1, 2 * nodes - 1
 
-    left, middle, right = jax.lax.dynamic_slice_in_dim(history.edges, best, 3)
-    spread, project = _merge_matrices(left, middle, right, nodes)
-    index = jnp.arange(panels - 1)
+    def checked(values: Array) -> Array:
+        return jnp.stack([values[..., index] for index in checks], axis=-1)[..., None]
 
-    # In these helpers panels are on the second of three axes, and nodes on the last.
-    def pair(values: Array) -> Array:
-        return jax.lax.dynamic_slice_in_dim(values, best, 2, axis=1).reshape(-1, 2 * nodes)
-
-    def replace(values: Array, panel: Array) -> Array:
-        kept = jnp.where((index < best)[:, None], values[:, :-1], values[:, 1:])
-        return jnp.where((index == best)[:, None], panel[:, None], kept)
-
-    def fold(weights: Array) -> Array:
-        # Weights act on functions that the merged panel resolves, so they fold exactly.
-        weights = weights.T.reshape(-1, panels, nodes)
-        return replace(weights, pair(weights) @ spread).reshape(len(weights), -1).T
-
-    fields = pair(history.fields) @ project
-    marginals = model.activation.marginal(jax.lax.stop_gradient(fields[1]))
-    merged = History(
-        edges=jnp.where(jnp.arange(panels) <= best, history.edges[:-1], history.edges[1:]),
-        fields=replace(history.fields, fields),
-        readout=fold(history.readout),
-        memory=model.rule.compress(history.memory, fold),
-        marginals=replace(history.marginals, jax.lax.stop_gradient(marginals)),
-    )
-    return merged, losses[best]
+    gap = checked(points) - points[:, None]
+    crossed = checked(upper) * lower[:, None] - checked(lower) * upper[:, None]
+    kernel = factor * mass[:, None] * crossed / jnp.where(gap == 0, 1, gap)
+    # The kernel sums to 1, which gives its value on the diagonal.
+    own = np.eye(2 * nodes)[checks, :]
+    residual = jnp.sum(kernel, axis=-1, keepdims=True) * own - kernel
+    pairs = jnp.concatenate([functions[:, :-2], functions[:, 1:-1]], axis=-1)
+    # Written out, since XLA's batched products and reductions are slow at this size.
+    return jnp.asarray(sum(residual[..., j] * pairs[..., j, None] for j in range(2 * nodes)))
 
 
-def _merge_matrices(left: Array, middle: Array, right: Array, nodes: int) -> tuple[Array, Array]:
-    """Interpolation from a merged panel to its two parts, and the projection back.
+def _split(left: Array, middle: Array, right: Array) -> Array:
+    return (middle - left) / jnp.where(right > left, right - left, 1)
 
-    Both have shape (2 * nodes, nodes).
+
+def _pair_rule(split: Array, nodes: int) -> tuple[Array, Array]:
+    """The nodes and weights of two neighbouring panels, on their union scaled to [0, 1]."""
+    grid, zeros = radau(nodes), np.zeros(nodes)
+    points = split * np.append(grid.nodes, 1 - grid.nodes) + np.append(zeros, grid.nodes)
+    return points, split * np.append(grid.weights, -grid.weights) + np.append(zeros, grid.weights)
+
+
+@table
+def _legendre_roots(degree: int) -> tuple[list[np.ndarray], float]:
+    """The roots of the Legendre polynomials of this degree less one and of this degree.
+
+    Also the Christoffel-Darboux factor for their monic forms on [0, 1].
     """
-    rule = radau(nodes)
-    split = ((middle - left) / jnp.where(right > left, right - left, 1))[..., None]
-    first, zeros = rule.nodes, np.zeros(nodes)
-    points = np.append(zeros, first) + split * np.append(first, 1 - first)
-    mass = np.append(zeros, rule.weights) + split * np.append(rule.weights, -rule.weights)
-    spread = lagrange(rule.nodes, points)
-    return spread, spread * mass[..., None] / rule.weights
+    roots = [(legendre.leggauss(count)[0] + 1) / 2 for count in (degree - 1, degree)]
+    return roots, float((2 * degree - 1) / np.prod(1 - roots[0]) ** 2)

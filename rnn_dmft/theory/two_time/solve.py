@@ -1,23 +1,28 @@
 """The two-time solution at the times that the user asks for."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ...checks import as_times, require_memory, valid_times
+from ...checks import as_times, require_memory
 from ...model.model import Model
-from ...numerics.arrays import concrete, full_precision
-from ...numerics.collocation import interpolation_matrix, lagrange, radau
-from ...numerics.loops import march
+from ...numerics.arrays import concrete
+from ...numerics.compiling import compiled, is_plain
+from ...numerics.jets import Jet, differentiated, push
 from ...results import CURVES, Columns, Result, curves, to_dataset
 from ...status import Status
 from ..driver import masked
-from .capacity import with_enough_history
-from .solver import Piece, State, TwoTimeSolver
+from .capacity import refuse_impossible, sized
+from .event import Event
+from .march import march, usual_parameters
+from .saveat import AtTimePairs, AtTimes, Samples, covariance_grid
+from .solver import TwoTimeSolver
 
 if TYPE_CHECKING:
     import xarray
@@ -32,6 +37,7 @@ class Solution(Result):
         stability: g² E φ'², above 1 in chaos.
         correlation, covariance: C(t, s) and Δ(t, s) on ts × ts, or None without `two_time`.
         blocks: how many time blocks the solver took.
+        reached: the time that it got to, which is where it failed if it did.
     """
 
     model: Model
@@ -44,6 +50,7 @@ class Solution(Result):
     status: Status
     tolerance: Array | np.ndarray
     blocks: Array
+    reached: Array
 
     def columns(self) -> Columns:
         return curves(self, CURVES)
@@ -54,8 +61,14 @@ class Solution(Result):
     def _summary(self) -> dict[str, object]:
         if self.ts.ndim > 1:
             return {"output": self.output}
+        if concrete(self.ok) is not None and not self.ok:
+            return {"start": self.model.start, "reached": self.reached}
         final = {"t": self.ts[-1], "output": self.output[-1], "variance": self.variance[-1]}
-        return {"start": self.model.start, "times": len(self.ts), **final}
+        summary = {"start": self.model.start, "times": len(self.ts), **final}
+        variance, output = concrete(self.variance), concrete(self.output)
+        if variance is not None and output is not None and not (variance.any() or output.any()):
+            summary["note"] = "a network at rest cannot learn (pass initial_variance=)"
+        return summary
 
 
 def solve(
@@ -84,118 +97,55 @@ def solve(
     ts = as_times("ts", ts)
     if two_time:
         require_memory(f"two_time=True at {len(ts)} times", 8 * len(ts) ** 2, "ask for fewer times")
-    known = concrete(ts)
+    known, solver = concrete(ts), TwoTimeSolver(model, tolerance, history, two_time)
     duration = None if known is None else float(known[-1])
-    # The costly part is compiled for a padded length, which most calls then share.
-    padded = ts if known is None else np.append(known, np.repeat(known[-1:], -len(ts) % 128))
+    refuse_impossible(model, duration)
+    # The record is compiled for a padded length, which most calls then share.
+    padded = ts
+    if known is not None and not isinstance(ts, jax.core.Tracer):
+        padded = np.append(known, np.repeat(known[-1:], -len(ts) % 128))
+    saveat = (AtTimePairs if two_time else AtTimes)(padded)  # pyright: ignore
 
-    def core(solver: TwoTimeSolver, state: State) -> Solution:
-        samples, status, blocks = _advance(solver, state, padded)
-        arrays = _observe(solver, model.initial_variance, ts, samples, status)
-        return Solution(
-            model, ts, **arrays, status=status, tolerance=solver.tolerance, blocks=blocks
-        )
+    def usual(inputs: tuple[TwoTimeSolver, AtTimes]) -> Any:
+        return None if two_time else usual_parameters(inputs)
 
-    return with_enough_history(core, model, duration, tolerance, history, two_time, throw)
-
-
-class Samples(NamedTuple):
-    """What is kept for each requested time. `row` and `edges` hold Δ(t, ·) as it then stood."""
-
-    output: Array
-    variance: Array
-    row: Array | None
-    edges: Array | None
+    parts = differentiated(partial(_solve, len(ts)), (sized(solver, duration), saveat), usual)
+    parts["status"].check(throw, parts["reached"])
+    return Solution(model, ts, tolerance=solver.tolerance, **parts)
 
 
-@jax.jit
-@full_precision
-def _advance(solver: TwoTimeSolver, state: State, ts: Array) -> tuple[Samples, Status, Array]:
-    state = state.failing(Status.first(invalid=~valid_times(ts)))
-    count, panels = len(ts), solver.panels + 1
-    samples = Samples(
-        jnp.zeros((count, len(state.history.output))),
-        jnp.full(count, state.history.variance[-1, -1]),
-        jnp.full((count, panels, solver.nodes), state.history.row[-1, -1]),
-        jnp.zeros((count, panels + 1)),
-    )
-    if not solver.two_time:
-        samples = samples._replace(row=None, edges=None)
+def _solve(count: int, inputs: Jet) -> Jet:
+    solver, saveat = inputs[0], inputs[1]
+    ts, plain = saveat.value.ts, is_plain(inputs)
     # Even ts = [0] takes a block, which gives it a derivative in time.
-    end = jnp.maximum(ts[-1], 1e-6 * solver.model.time_constant)
-    state, samples = march(_step, _running, _collect, (solver, ts, end), state, samples)
-    return samples, solver.verdict(state, state.time >= end), state.work[0]
+    last = np.asarray(ts)[-1] if plain else jax.lax.stop_gradient(ts)[-1]
+    horizon = last + (last == 0) * np.array(1e-12, ts.dtype)
+    solver, progress = march(solver, saveat, Event.at(horizon, shared=plain))
+    state = progress.state
+    return _observe(
+        solver, saveat, progress.record, state.status, state.work, state.history.edges, count
+    )
 
 
-@jax.jit
-@full_precision
+@partial(compiled, static_argnums=6)
 def _observe(
-    solver: TwoTimeSolver, start: Array | None, ts: Array, samples: Samples, status: Status
-) -> dict[str, Any]:
+    solver: Jet, saveat: Jet, record: Jet, status: Status, work: Array, edges: Array, count: int
+) -> Jet:
     """The arrays of a `Solution`."""
-    samples = jax.tree.map(lambda values: values[: len(ts)], samples)
-    model, variance = solver.model, jnp.maximum(samples.variance, 0)
-    output = samples.output.reshape(len(ts), *model.signal.shape)
-    stability = model.gain**2 * model.activation.mean_square_slope(variance)
-    correlation = covariance = None
-    if solver.two_time:
-        covariance = _covariance(samples._replace(variance=variance), ts)
-        correlation = model.activation.kernel(covariance, variance[:, None], variance[None])
-    arrays = output, variance, stability, correlation, covariance
-    return masked(status, dict(zip(CURVES, arrays, strict=True)), (model, start))
 
-
-def _step(problem: Any, state: State) -> tuple[State, Piece]:
-    solver, _, end = problem
-    return solver.step(state, end)
-
-
-def _running(problem: Any, state: State) -> Array:
-    return state.status.ok & (state.time < problem[2])
-
-
-def _collect(problem: Any, samples: Samples, pieces: Piece) -> Samples:
-    """Evaluate a stack of pieces at the requested times that fall in them."""
-    solver, ts, _ = problem
-    reached = jax.lax.cummax(jnp.where(pieces.accepted, jax.lax.stop_gradient(pieces.end), -1))
-    index = jnp.searchsorted(reached, ts, method="compare_all")
-    piece = jax.tree.map(lambda stack: stack.at[index].get(mode="clip"), pieces)
-    inside = piece.accepted & (piece.start <= ts) & (ts <= piece.end)
-    length = jnp.where(inside, piece.end - piece.start, 1)
-    basis = lagrange(radau(solver.nodes).closed, jnp.where(inside, ts - piece.start, 0) / length)
-
-    def update(old: Array, new: Array) -> Array:
-        return jax.vmap(jnp.where)(inside, new, old)
-
-    def evaluate(values: Array) -> Array:
-        # Interpolating the change keeps a constant, and the value at t = 0, exact.
-        return values[:, 0] + jnp.einsum(
-            "tn,tn...->t...", basis[:, 1:], values[:, 1:] - values[:, :1]
+    def observe(solver: TwoTimeSolver, saveat: AtTimes, samples: Samples) -> dict[str, Any]:
+        samples, ts = jax.tree.map(lambda values: values[:count], (samples, saveat.ts))
+        model, variance = solver.model, jnp.maximum(samples.variance, 0)
+        output = samples.output.reshape(count, *model.signal.shape)
+        stability = model.gain**2 * solver.phi.mean_square_slope(variance)
+        correlation = covariance = None
+        if saveat.rows:
+            covariance = covariance_grid(samples._replace(variance=variance), ts)
+            correlation = solver.phi.kernel(covariance, variance[:, None], variance[None])
+        arrays = dict(
+            zip(CURVES, (output, variance, stability, correlation, covariance), strict=True)
         )
+        verdict = {"status": status, "blocks": work[0], "reached": jax.lax.stop_gradient(edges[-1])}
+        return masked(status, arrays, model) | verdict
 
-    new = Samples(evaluate(piece.output), evaluate(piece.variance), None, None)
-    if piece.covariance is not None:
-        new = new._replace(row=evaluate(piece.covariance), edges=piece.edges)
-    return jax.tree.map(update, samples, new)
-
-
-def _covariance(samples: Samples, ts: Array) -> Array:
-    """Δ on ts × ts, from each time's row at the earlier times."""
-
-    def row_at_times(sample: Samples) -> Array:
-        row, edges = sample.row, sample.edges
-        assert row is not None and edges is not None
-        times = jnp.minimum(ts, edges[-1])
-        panel = (
-            jnp.minimum(jnp.searchsorted(edges, times, "right", method="compare_all"), len(row)) - 1
-        )
-        start, width = edges[panel], jnp.diff(edges)[panel]
-        # The end of the panel before is this one's start, which makes interpolation closed.
-        rule = radau(row.shape[1])
-        starts = jnp.append(interpolation_matrix(rule.nodes, np.zeros(1)) @ row[0], row[:-1, -1])
-        values = jnp.column_stack([starts, row])[panel]
-        basis = lagrange(rule.closed, (times - start) / jnp.where(width > 0, width, 1))
-        return jnp.sum(basis * values, axis=-1)
-
-    lower = jnp.tril(jax.lax.map(row_at_times, samples, batch_size=64), -1)
-    return lower + lower.T + jnp.diag(samples.variance)
+    return push(observe, solver, saveat, record)

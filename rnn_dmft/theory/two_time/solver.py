@@ -1,64 +1,74 @@
 """One block at a time: the fixed point, its error, and the length of the next."""
 
 import math
-from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...checks import Range, as_count, as_scalar, require_memory
+from ...checks import Range, as_count, as_scalar
+from ...model.activations.base import Activation
 from ...model.model import Model, as_model, in_working_precision
+from ...model.targets.base import Target
 from ...numerics.arrays import (
     altered,
     concrete,
     epsilon,
-    full_precision,
     is_double,
     largest,
     select,
     working_dtype,
 )
-from ...numerics.loops import keep
-from ...numerics.roots import LinearSolver, implicit_solution, iterate
+from ...numerics.compiling import compiled
+from ...numerics.jets import Fixed, Jet, push
 from ...status import Status
-from ..driver import default_tolerance, finest_tolerance
+from ..bulk import Bulk
+from ..resolution import (
+    MOST_PANELS,
+    Resolution,
+    block_nodes,
+    capacities,
+    default_tolerance,
+    finest_tolerance,
+)
+from ..threshold import threshold
 from . import control
 from .block import Block
-from .history import History, compress
-from .newton import Newton
-from .start import initial_history
+from .fixed_point import Guess, find_fixed_point, settled
+from .history import History
+from .start import Origin, first_history, gaussian_origin, steady_origin
 
-MOST_PANELS = 4096
+RUNAWAY = 1e12  # the factor by which a variance may outgrow its causes
 
 
 class State(eqx.Module):
     """Where a solve stands.
 
     Attributes:
-        history: the past up to `time`.
+        past: the history up to `time`, with its derivatives if any are followed.
+        merging: the panel that the next block will merge with its neighbour, to make room.
         length: the proposed length of the next block.
-        pattern: the last block's Δ near the diagonal, less its start; a guess for the next.
-        peaks: the largest variance and output so far, which set the scale of errors.
+        peaks: the largest variance and output so far, which set the scale of errors, and the
+            largest variance that the start or the target explains.
         work: blocks accepted, blocks rejected, and iterations.
     """
 
-    history: History
+    past: Jet
+    merging: Array
     length: Array
-    pattern: Array
+    guess: Guess
     peaks: Array
     work: Array
     status: Status
 
     @property
+    def history(self) -> History:
+        return self.past.value
+
+    @property
     def time(self) -> Array:
         return self.history.time
-
-    def failing(self, status: Status) -> "State":
-        """This state, stopped if `status` is a failure."""
-        return altered(self, status=status.then(self.status))
 
 
 class Piece(eqx.Module):
@@ -69,7 +79,7 @@ class Piece(eqx.Module):
         edges: the history's panel edges, then the block's end.
         output: ŷ, of shape (nodes + 1, outputs).
         variance: Δ(t, t), of shape (nodes + 1,).
-        covariance: with `two_time`, Δ(t, s), of shape (nodes + 1, panels + 1, nodes).
+        covariance: Δ(t, s), of shape (nodes + 1, panels + 1, nodes).
     """
 
     accepted: Array
@@ -86,13 +96,8 @@ class Piece(eqx.Module):
     def end(self) -> Array:
         return self.edges[..., -1]
 
-
-class FixedPoint(NamedTuple):
-    """Δ and C over a block, with the activation's features of every Δ(s, s)."""
-
-    covariance: Array
-    correlation: Array
-    marginals: Array
+    def without_rows(self) -> "Piece":
+        return altered(self, edges=self.edges[..., -2:], covariance=None)
 
 
 class TwoTimeSolver(eqx.Module):
@@ -105,15 +110,15 @@ class TwoTimeSolver(eqx.Module):
         model: the model to solve.
         tolerance: the error allowed, relative to max(1, |value|). By default 1e-6 in float64
             and 1e-4 in float32.
-        history: the number of history panels. By default enough for a constant target.
-        two_time: whether pieces hold Δ(t, s), and its error is controlled between the nodes too.
+        history: the number of history panels. By default enough for a constant target, or for
+            a moving one about ten periods.
+        two_time: whether the error of Δ(t, s) is controlled between the nodes too.
     """
 
     model: Model
     tolerance: Array | np.ndarray
-    nodes: int = eqx.field(static=True)
-    panels: int = eqx.field(static=True)
-    two_time: bool = eqx.field(static=True)
+    two_time: Array | np.ndarray
+    resolution: Resolution = eqx.field(static=True)
 
     def __init__(
         self,
@@ -122,137 +127,162 @@ class TwoTimeSolver(eqx.Module):
         history: int | None = None,
         two_time: bool = False,
     ) -> None:
-        self.tolerance = _as_tolerance(tolerance)
-        activation = as_model(model).activation.for_tolerance(_goal(tolerance))
-        self.model = altered(model, activation=activation)
-        self.two_time = bool(two_time)
-        # The eigenvectors that `Newton` uses are too ill-conditioned for more nodes.
-        self.nodes = 12 if is_double() else 6
-        history = default_panels(tolerance, self.two_time) if history is None else history
-        self.panels = as_count("history", history, 4, MOST_PANELS)
-        if self.panels > 64:
-            size = self.panels * self.nodes
-            memory = jax.eval_shape(lambda: model.rule.theory_memory(size))
-            numbers = 1000 * size + 8 * sum(part.size for part in jax.tree.leaves(memory))
-            what = f"a history of {self.panels} panels with {model.rule!r}"
-            require_memory(what, numbers, "shorten the run, or pass a smaller history=")
+        self.model = in_working_precision(as_model(model))
+        self.tolerance, self.two_time = _as_tolerance(tolerance), np.asarray(bool(two_time))
+        # Looser tolerances share the default's compilation.
+        accuracy = 1.001 * min(float(self.tolerance), default_tolerance())
+        accuracy = 10.0 ** math.floor(math.log10(accuracy))
+        panels = usual_panels(accuracy, bool(two_time))
+        if isinstance(model.target, Target):
+            panels = next(count for count in capacities(model)[1:] if count >= panels)
+        if history is not None:
+            panels = as_count("history", history, 4, MOST_PANELS)
+        self.resolution = Resolution(accuracy, panels=panels, growing=history is None)
 
-    @jax.jit
-    @full_precision
+    @property
+    def nodes(self) -> int:
+        return block_nodes()
+
+    @property
+    def panels(self) -> int:
+        return self.resolution.panels
+
+    @property
+    def phi(self) -> Activation:
+        return self.resolution.phi(self.model.activation)
+
+    @property
+    def bulk(self) -> Bulk:
+        return Bulk.of(self.model, self.resolution)
+
+    @property
+    def steady_panels(self) -> int:
+        """How many panels hold the time before a steady start."""
+        return min(self.panels, usual_panels(self.resolution.accuracy, False))
+
+    @compiled
     def init(self) -> State:
         """The state at t = 0."""
-        model = in_working_precision(self.model)
-        history, length, status = initial_history(model, self.panels, self.nodes)
-        return State(
-            history=history,
-            length=lax.stop_gradient(length),
-            pattern=jnp.zeros((self.nodes, 2, self.nodes)),
-            peaks=lax.stop_gradient(jnp.array([history.variance[-1, -1], 0])),
-            work=jnp.zeros(3, jnp.int32),
-            status=Status.first(invalid=~model.valid()).then(status),
+        origin = None
+        if self.model.initial_variance is None:
+            origin = steady_origin(self.bulk, threshold(self.bulk), self.steady_panels)
+        return first_state(Jet(self), Jet(origin))
+
+    @compiled
+    def step(self, state: State, until: Array | float = np.inf) -> tuple[State, Piece]:
+        """Try one block, which ends by `until`. A failed or finished state stays as it is."""
+        state, piece = step(Jet(self), state, until, 1.0)
+        return state, piece.value
+
+
+def first_state(solver: Jet, steady: Jet) -> State:
+    """The state at t = 0. `steady` holds the origin of a steady start, or None."""
+
+    def begin(solver: TwoTimeSolver, origin: Origin | None) -> tuple[History, Origin]:
+        origin = origin or gaussian_origin(solver.model, solver.nodes)
+        history = first_history(solver.model, solver.phi, origin)
+        return history.widened(solver.panels + 1, solver.model.rule), origin
+
+    begun = push(begin, solver, steady)
+    own, (history, origin) = lax.stop_gradient((solver.value, begun.value))
+    model, nodes, square = own.model, own.nodes, jnp.minimum(origin.variance, 1)
+    learning_time = 3 / (model.learning_rate * square + 1e-30)
+    length = jnp.minimum(origin.length, learning_time) * (nodes / 12) ** 2
+    overlap = jnp.full((nodes, nodes), model.learning_rate * square / 2)
+    return State(
+        past=begun[0],
+        merging=jnp.zeros((), int),
+        length=length,
+        guess=Guess(
+            jnp.zeros((nodes, 2, nodes)),
+            jnp.zeros((nodes, history.row.size)),
+            jnp.zeros_like(history.output),
+            overlap,
+        ),
+        peaks=jnp.array([origin.variance, 0, origin.variance]),
+        work=jnp.zeros(3, jnp.int32),
+        status=Status.first(invalid=~model.valid()).then(origin.status),
+    )
+
+
+def step(
+    solver: Jet, state: State, until: Array | float, tightening: Array | float
+) -> tuple[State, Jet]:
+    """Try one block. `tightening` is a factor on the tolerance of its length and iteration."""
+    own, past, until, tightening = lax.stop_gradient(
+        (solver.value, state.history, until, tightening)
+    )
+    model, tolerance = own.model, tightening * own.tolerance
+    active = state.status.ok & (past.time < until)
+
+    def make_block(solver: TwoTimeSolver, history: History) -> Block:
+        model, limit = solver.model, jnp.where(active, until, jnp.inf)
+        end = control.block_end(model, history.time, state.length, limit)
+        return Block(model, solver.phi, history.merged(state.merging, solver.phi, model.rule), end)
+
+    def conclude(block: Block) -> tuple[History, control.Evidence, Fixed]:
+        point = settled(block, found.point, found.linear)
+        readout = block.readout(point.correlation)
+        longer = block.extended(point, readout)
+        return (
+            longer,
+            control.Evidence.of(block, point, readout, longer),
+            Fixed(Guess.after(block, point, readout)),
         )
 
-    @jax.jit
-    @full_precision
-    def step(
-        self, state: State, until: Array | float = np.inf, tightening: Array | float = 1.0
-    ) -> tuple[State, Piece]:
-        """Try one block, which ends by `until`. A failed or finished state stays as it is.
+    block = push(make_block, solver, state.past, one_by_one=True)
+    fixed = lax.stop_gradient(block.value)
+    found = find_fixed_point(fixed, state.guess, active, tolerance)
+    outcome = push(conclude, block, one_by_one=True)
+    longer, evidence, (guess,) = lax.stop_gradient(outcome.value)
+    peaks = jnp.maximum(
+        state.peaks,
+        jnp.array(
+            [
+                evidence.variance[-1],
+                largest(evidence.output),
+                largest(fixed.target * model.feedback_scale) ** 2,
+            ]
+        ),
+    )
+    error, losses = control.judge(model, longer, lax.stop_gradient(outcome[1]), peaks, own.two_time)
+    error = jnp.where(found.converged, error / tolerance, jnp.inf)
+    accepted = error <= 1
 
-        `tightening` is a factor on the tolerance of this block's length and iteration.
-        """
-        tolerance = lax.stop_gradient(jnp.multiply(tightening, self.tolerance))
-        model, past = in_working_precision(self.model), state.history
-        active = state.status.ok & (state.time < until)
-        end = control.block_end(model, state.time, state.length, jnp.where(active, until, jnp.inf))
-        block = Block(model, past, end)
-        point, converged, iterations = self._fixed_point(block, state, active, tolerance)
+    growth = control.growth(error, found.effort, own.nodes)
+    length = growth * (longer.time - past.time)
+    # A block that was cut short is no reason to shorten the next.
+    length = jnp.where(accepted & (growth > 1), jnp.maximum(length, state.length), length)
+    stuck = ~accepted & (length < 4 * epsilon() * past.time + 1e-14 * model.time_constant)
+    status = Status.first(
+        history_full=accepted & (jnp.min(losses) > own.tolerance) & (longer.time < until),
+        hidden_jumps=jnp.isnan(fixed.end),
+        signal_not_finite=stuck & ~jnp.isfinite(jnp.sum(fixed.target) + jnp.sum(evidence.unseen)),
+        diverged=accepted & (evidence.variance[-1] > RUNAWAY * jnp.maximum(state.peaks[2], 1)),
+        rounding=accepted & (control.rounding_error(model, longer, evidence) > own.tolerance),
+        step_too_small=stuck,
+    )
+    learned = outcome[0], jnp.argmin(losses), guess, peaks
+    stale = state.guess._replace(correlation=guess.correlation)  # only its array is used
+    past, merging, guess, peaks = select(
+        accepted, learned, (state.past, state.merging, stale, state.peaks)
+    )
+    length, status = select(active, (length, status), (state.length, state.status))
+    work = state.work + jnp.array([accepted, active & ~accepted, found.iterations], jnp.int32)
 
-        longer = block.extend(*point)
-        covariance, output = point.covariance, longer.output[:, -1].T
-        rows = jnp.concatenate([block.start(covariance)[None], covariance])
-        variance = jnp.append(past.variance[-1, -1], jnp.diagonal(covariance[:, -1]))
-        outputs = jnp.concatenate([past.output[None, :, -1, -1], output])
-        peaks = jnp.maximum(state.peaks, jnp.array([variance[-1], largest(output)]))
-        units = control.units(model, rows[-1], peaks)
-        seen = lax.stop_gradient((block, rows, variance, outputs))
-        error = control.block_error(*seen, units, self.two_time) / tolerance
-        accepted = converged & (error <= 1)
+    def as_piece(outcome: tuple[History, control.Evidence, Fixed]) -> Piece:
+        longer, evidence, _ = outcome
+        return Piece(None, longer.edges, evidence.output, evidence.variance, evidence.rows)  # pyright: ignore
 
-        monitored = control.monitored(longer.fields, point.correlation[-1], units, self.two_time)
-        history, loss = compress(longer, model, lax.stop_gradient(monitored))
-
-        growth = control.growth(error, iterations, converged, self.nodes)
-        length = growth * lax.stop_gradient(end - state.time)
-        # A block that was cut short is no reason to shorten the next.
-        length = jnp.where(accepted & (growth > 1), jnp.maximum(length, state.length), length)
-        shortest = 4 * epsilon() * state.time + 1e-14 * model.time_constant
-        status = Status.first(
-            history_full=accepted & (loss > self.tolerance),
-            step_too_small=~accepted & (length < shortest),
-        )
-        pattern = covariance[:, -2:] - _near_start(past)
-        learned = history, *lax.stop_gradient((pattern, peaks))
-        history, pattern, peaks = select(accepted, learned, (past, state.pattern, state.peaks))
-        length, status = select(active, (length, status), (state.length, state.status))
-        work = state.work + jnp.array([accepted, active & ~accepted, iterations], jnp.int32)
-        piece = Piece(accepted, longer.edges, outputs, variance, rows if self.two_time else None)
-        return State(history, length, pattern, peaks, work, status), piece
-
-    def verdict(self, state: State, finished: Array) -> Status:
-        """The status of a whole solve, which includes a check of the activation's series."""
-        activation = lax.stop_gradient(self.model.activation)
-        unresolved = activation.kernel_error(state.peaks[0]) > 0.1 * self.tolerance
-        status = Status.first(activation_unresolved=unresolved & (state.status != "invalid"))
-        return status.then(state.status).then(Status.first(too_many_steps=~finished))
-
-    def _fixed_point(
-        self, block: Block, state: State, active: Array, tolerance: Array
-    ) -> tuple[FixedPoint, Array, Array]:
-        """Iterate Δ → C → ŷ → Δ. Also returns whether that converged, and in how many steps."""
-        fixed, pattern = lax.stop_gradient((block, state.pattern))
-        past, widths = fixed.history, fixed.widths
-        constant = jnp.concatenate([past.row[:-1], _near_start(past)])
-        pattern = pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
-        guess = constant + jnp.pad(pattern, ((0, 0), (self.panels - 1, 0), (0, 0)))
-        marginals = jnp.pad(past.marginals, ((0, 0), (0, 1), (0, 0)))
-        first = FixedPoint(guess, *fixed.evaluate(guess, marginals))
-        newton = Newton(fixed, *first)
-
-        # C is loop state, so that XLA computes it once rather than inside each of its uses.
-        def improve(point: FixedPoint) -> tuple[FixedPoint, Array]:
-            change = newton(fixed.residual(point.covariance, point.correlation))
-            covariance = point.covariance + change
-            return FixedPoint(covariance, *fixed.evaluate(covariance, point.marginals)), change
-
-        goal = control.iteration_tolerance(fixed.model, tolerance)
-        noise = 4 * epsilon() * (4 + jnp.minimum(widths[-1], 30))
-        limit = jnp.where(active, control.MOST_ITERATIONS, 0)
-        last, converged, iterations = iterate(improve, first, largest(past.row), goal, noise, limit)
-        # A block that failed is thrown away, but must leave no NaN in the derivatives.
-        result = select(converged, last, first), converged, iterations
-        (covariance, known, marginals), converged, iterations = jax.tree.map(keep, result)
-
-        linear = LinearSolver(newton, tolerance / 3, noise, converged)
-        covariance = implicit_solution(_residual, (block, known), covariance, linear)
-        point = FixedPoint(covariance, block.correlation(covariance, known), marginals)
-        return point, converged, iterations
+    piece = outcome.rearranged(as_piece)
+    piece = altered(piece, value=altered(piece.value, accepted=accepted))
+    return State(past, merging, length, guess, peaks, work, status), piece
 
 
-def _residual(problem: tuple[Block, Array], covariance: Array) -> Array:
-    block, known = problem
-    return block.residual(covariance, block.correlation(covariance, known))
-
-
-def default_panels(tolerance: float | None, two_time: bool) -> int:
+def usual_panels(accuracy: float, two_time: bool) -> int:
     """Enough history for a constant target."""
-    digits = math.ceil(math.log10(default_tolerance() / _goal(tolerance)))
-    return (15 if is_double() else 23) + 4 * digits + 4 * bool(two_time)
-
-
-def _goal(tolerance: float | None) -> float:
-    """The tolerance that sets array shapes. Looser ones share the default's compilation."""
-    return 1.001 * min(float(_as_tolerance(tolerance)), default_tolerance())
+    digits = round(math.log10(default_tolerance() / accuracy))
+    return (11 if is_double() else 19) + 4 * digits + 4 * two_time
 
 
 def _as_tolerance(tolerance: float | None) -> np.ndarray:
@@ -264,8 +294,3 @@ def _as_tolerance(tolerance: float | None) -> np.ndarray:
     if known is None:
         raise TypeError("tolerance must be a plain number, as it sets array shapes")
     return known
-
-
-def _near_start(history: History) -> Array:
-    """A constant continuation of Δ on the newest panel and on the square."""
-    return jnp.stack([history.row[-1], jnp.full_like(history.row[-1], history.row[-1, -1])])

@@ -1,43 +1,65 @@
 """The history at t = 0."""
 
-import jax
+import math
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from ...model.activations.base import Activation
 from ...model.model import Model
+from ...model.terms.base import Moment
 from ...numerics.collocation import radau
+from ...numerics.jets import Fixed
 from ...status import Status
+from ..bulk import Bulk
 from ..orbit import find_orbit
-from ..threshold import threshold
+from ..resolution import block_nodes
+from ..threshold import Threshold
 from .history import History
 
 
-def initial_history(model: Model, panels: int, nodes: int) -> tuple[History, Array, Status]:
-    """The history, a length for the first block, and whether a steady state was found."""
-    if model.initial_variance is None:
-        state = find_orbit(model, threshold(model), jnp.zeros(()))
-        # Panels widen with the lag. The oldest is so long that its start is forgotten.
-        decay = jax.lax.stop_gradient(jnp.minimum(state.decay_time, 1e6 * model.time_constant))
-        spacing = np.sinh(np.linspace(3.6, 0, panels)) / np.sinh(3.6)
-        edges = -decay * np.append(1e9, 24 * spacing)
-        lags = -(edges[:-1, None] * (1 - radau(nodes).nodes) + edges[1:, None] * radau(nodes).nodes)
-        row = state.autocovariance(lags).at[0].set(state.plateau)
-        variance, status = state.variance, state.status
-        length = jnp.minimum(decay / 2, 5 * model.time_constant)  # learning starts with a kink
-    else:
-        variance, status = model.initial_variance, Status.first()
-        edges, row = jnp.zeros(panels + 1), jnp.full((panels, nodes), variance)
-        length = 1.5 * model.time_constant / jnp.maximum(model.gain, 1)
+class Origin(NamedTuple):
+    """Δ(0, s) on panels up to s = 0, and a length for the first block."""
 
-    outputs = int(np.prod(model.signal.shape))
-    marginals = model.activation.marginal(jax.lax.stop_gradient(variance))
-    history = History(
-        edges=edges,
-        fields=jnp.stack([row, jnp.full_like(row, variance), *[jnp.zeros_like(row)] * outputs]),
-        readout=jnp.zeros((panels * nodes, outputs)),
-        memory=model.rule.theory_memory(panels * nodes),
-        marginals=jax.lax.stop_gradient(marginals[:, None, None] * jnp.ones_like(row)),
+    edges: Array
+    row: Array
+    variance: Array
+    length: Array
+    status: Status
+
+
+def steady_origin(bulk: Bulk, edge: Threshold, panels: int) -> Origin:
+    """The untrained network's stationary autocovariance."""
+    state, points = find_orbit(bulk, edge, None), radau(block_nodes()).nodes
+    # Panels widen with the lag. The oldest is so long that its start is forgotten.
+    decay = lax.stop_gradient(jnp.minimum(state.decay_time, 1e6 * bulk.time_constant))
+    edges = -np.append(1e9, 24 * np.sinh(np.linspace(3.6, 0, panels)) / np.sinh(3.6))
+    lags = -(edges[:-1, None] * (1 - points) + edges[1:, None] * points)
+    lags[0] = 1e9
+    length = jnp.minimum(decay / 2, 5 * bulk.time_constant)  # learning starts with a kink
+    row = state.autocovariance(decay * lags)
+    return Origin(decay * edges, row, state.variance, length, state.status)
+
+
+def gaussian_origin(model: Model, nodes: int) -> Origin:
+    """No past: the panels are empty, and the last holds the first instant."""
+    variance = jnp.asarray(model.initial_variance)
+    length = 1.5 * model.time_constant / jnp.maximum(model.gain, 1)
+    return Origin(jnp.zeros(2), jnp.full((1, nodes), variance), variance, length, Status.first())
+
+
+def first_history(model: Model, phi: Activation, origin: Origin) -> History:
+    ones, outputs = jnp.ones_like(origin.row), math.prod(model.signal.shape)
+    silence = jnp.zeros(outputs)
+    return History(
+        edges=origin.edges,
+        row=origin.row,
+        variance=origin.variance * ones,
+        fields=model.field(Moment(jnp.zeros(()), silence, silence))[:, None, None] * ones,
+        readout=jnp.zeros((ones.size, outputs)),
+        output=silence,
+        memory=model.rule.theory_memory(ones.size),
+        marginals=Fixed(lax.stop_gradient(phi.marginal(origin.variance))[:, None, None] * ones),
     )
-    learning_time = 3 / (model.learning_rate * jnp.minimum(variance, 1) + 1e-30)
-    return history, jnp.minimum(length, learning_time) * (nodes / 12) ** 2, status

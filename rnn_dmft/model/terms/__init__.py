@@ -1,0 +1,1 @@
+"""Terms of the network equation. Each serves the network and both theories."""

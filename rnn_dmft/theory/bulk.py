@@ -1,0 +1,97 @@
+"""The network at constant output: its Gaussian moments, and its fixed points."""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..model.activations.base import Activation
+from ..model.model import Model
+from ..numerics.gaussian import gaussian_rule
+from ..numerics.roots import bracketed_root
+from .resolution import Resolution, default_tolerance
+
+VARIANCES = (0.0, *np.geomspace(1e-3, 1e12, 46))  # where roots are bracketed
+STATIC_TERMS = "feedback", "learning_stop"  # those that the stationary theory covers
+
+
+class Bulk(eqx.Module):
+    """All that the stationary theory depends on. Models that agree in it share compilations."""
+
+    gain: Array
+    time_constant: Array
+    activation: Activation
+    resolution: Resolution = eqx.field(static=True)
+
+    @staticmethod
+    def of(model: Model, resolution: Resolution) -> "Bulk":
+        resolution = dataclasses.replace(resolution, panels=0, growing=False)
+        return Bulk(model.gain, model.time_constant, model.activation, resolution)
+
+    @property
+    def phi(self) -> Activation:
+        return self.resolution.phi(self.activation)
+
+
+class Moments(NamedTuple):
+    """Gaussian moments of φ at variance u. `surplus` is u E φ'² - E φ²."""
+
+    mean: Array
+    mean_slope: Array
+    square: Array
+    square_slope: Array
+    surplus: Array
+
+
+def moments(activation: Activation, variance: Array, count: int = 96) -> Moments:
+    points, weights = gaussian_rule(variance, count)
+    value, slope = jax.jvp(activation, (points,), (jnp.ones_like(points),))
+
+    def mean(values: Array) -> Array:
+        return jnp.sum(weights * values, axis=-1)
+
+    # Near gain 1 the surplus is a difference of nearly equal numbers. Taking the linear part
+    # out of both first leaves it unchanged and keeps its digits.
+    linear = mean(slope)[..., None]
+    surplus = variance * mean((slope - linear) ** 2) - mean((value - linear * points) ** 2)
+    return Moments(mean(value), linear[..., 0], mean(value**2), mean(slope**2), surplus)
+
+
+def is_rough(activation: Activation, variance: Array) -> Array:
+    """Whether a finer quadrature disagrees, or a jump breaks E xφ = u E φ'."""
+    if activation.sigmoidal:
+        return jnp.array(False)
+    # At a vanishing variance the tests would compare nothing but rounding.
+    activation, variance = jax.lax.stop_gradient((activation, jnp.maximum(variance, 1e-3)))
+    found, finer = moments(activation, variance), moments(activation, variance, 149).square_slope
+    agrees = jnp.abs(finer - found.square_slope) <= 0.05 * default_tolerance() * finer
+    points, weights = gaussian_rule(variance)
+    deviation = jnp.sqrt(weights @ points**2)
+    hidden = (weights * points / deviation) @ activation(points) - deviation * found.mean_slope
+    return ~(agrees & (jnp.abs(hidden) <= default_tolerance() * jnp.sqrt(found.square)))
+
+
+def fixed_point_variance(bulk: Bulk, static_variance: Array | None) -> tuple[Array, Array]:
+    """The lowest root of u = g² E φ² + b², and whether there is one. None is no field at all."""
+    activation, grid = bulk.activation, jnp.asarray(VARIANCES)
+    if static_variance is None:
+        if activation.sigmoidal:  # any other root is unstable, and so of no use
+            return jnp.zeros(()), jnp.array(True)
+        static_variance = jnp.zeros(())
+
+    def balance(variance: Array) -> Array:
+        return variance - bulk.gain**2 * activation.mean_square(variance) - static_variance
+
+    # The slope is taken on both sides of 0, in case it has a kink there.
+    linear_gain = bulk.gain**2 * activation.mean_square_slope(grid[0])
+    silent = (bulk.gain * activation(grid[0])) ** 2 + static_variance == 0
+    at_rest = silent & (linear_gain <= 1 + 8 * jnp.finfo(grid.dtype).eps)
+    above = balance(grid[1:]) >= 0
+    first = jnp.argmax(above)
+    high = jnp.where(at_rest, 0, grid[first + 1])
+    variance = bracketed_root(balance, jnp.minimum(grid[first], high), high, high)
+    return jnp.where(at_rest, 0, variance), at_rest | jnp.any(above)

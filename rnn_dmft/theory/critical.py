@@ -1,0 +1,69 @@
+"""The feedback, the feedback scale and the gain at which chaos ends."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..model.model import Model, as_model
+from ..numerics.arrays import norm, ratio
+from ..numerics.compiling import compiled
+from ..numerics.roots import bracketed_root
+from ..status import Status
+from .bulk import STATIC_TERMS, VARIANCES, Bulk, is_rough, moments
+from .driver import Answer, attempt, coverage, masked
+from .resolution import Resolution
+from .threshold import critical_field, threshold
+
+
+def critical_feedback(model: Model, throw: bool = True) -> Array:
+    """ŷ_c, the size of the output at which chaos ends.
+
+    It is 0.195822866873 at gain 1.3, and near gain 1 it is (2/√3)(g - 1)^(3/2) / σ. It is 0 for a
+    network that is not chaotic, and otherwise `inf` if the feedback scale is 0.
+    """
+    return attempt(_critical_ratio, model, throw, as_model(model).feedback_scale).value
+
+
+def critical_feedback_scale(model: Model, throw: bool = True) -> Array:
+    """σ_c, the feedback scale above which a network that has learned its target is frozen."""
+    target = as_model(model).constant_target("critical_feedback_scale")
+    return attempt(_critical_ratio, model, throw, target).value
+
+
+def critical_gain(model: Model, throw: bool = True) -> Array:
+    """The largest gain that the model's target can freeze: 1.855589101 for σŷ* = 1.
+
+    The model's own gain is not used.
+    """
+    target = as_model(model).constant_target("critical_gain")
+    return attempt(_critical_gain, model, throw, target).value
+
+
+@partial(compiled, static_argnums=1)
+def _critical_ratio(model: Model, resolution: Resolution, divisor: Array) -> Answer:
+    bulk = Bulk.of(model, resolution)
+    field, status = critical_field(bulk, threshold(bulk))
+    status = coverage(model, STATIC_TERMS).then(status)
+    return Answer(masked(status, ratio(field, norm(jnp.atleast_1d(divisor))), model), status)
+
+
+@partial(compiled, static_argnums=1)
+def _critical_gain(model: Model, resolution: Resolution, target: Array) -> Answer:
+    activation, grid = model.activation, jnp.asarray(VARIANCES)
+    static_variance = model.feedback_scale**2 * jnp.sum(target**2)
+
+    def balance(variance: Array) -> Array:
+        found = moments(activation, variance)
+        return found.surplus / found.square_slope - static_variance
+
+    below = (balance(grid) <= 0).at[0].set(True)
+    last = jnp.max(jnp.where(below, jnp.arange(len(grid)), 0))
+    variance = bracketed_root(balance, grid[last], grid[last + 1])
+    # Without feedback an odd activation has its threshold at rest, a root of third order.
+    variance = jnp.where((static_variance == 0) & (last == 0), 0, variance)
+    unresolved = below[-1] | is_rough(activation, variance)
+    status = coverage(model, STATIC_TERMS).then(Status.first(activation_unresolved=unresolved))
+    gain = jax.lax.rsqrt(moments(activation, variance).square_slope)
+    return Answer(masked(status, gain, model), status)

@@ -1,0 +1,123 @@
+"""What a march records of its blocks."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...checks import valid_times
+from ...numerics.collocation import interpolation_matrix, lagrange, radau
+from .event import Watch
+from .history import History
+from .solver import Piece
+
+
+class SaveAt(eqx.Module):
+    """Folds each scan's stack of pieces into a record."""
+
+    rows: ClassVar[bool] = False  # whether it reads Δ(t, s)
+
+    def valid(self) -> Array:
+        return jnp.array(True)
+
+    @abc.abstractmethod
+    def blank(self, history: History) -> Any:
+        """The record at t = 0."""
+
+    @abc.abstractmethod
+    def collect(self, record: Any, pieces: Piece, watch: Watch) -> Any: ...
+
+
+class Rise(NamedTuple):
+    """The block in which the output crosses its level."""
+
+    start: Array
+    end: Array
+    output: Array
+
+
+class AtCrossing(SaveAt):
+    def blank(self, history: History) -> Rise:
+        shape = history.row.shape[-1] + 1, len(history.output)
+        return Rise(jnp.zeros(()), jnp.zeros(()), jnp.zeros(shape))
+
+    def collect(self, record: Rise, pieces: Piece, watch: Watch) -> Rise:
+        holds = pieces.accepted & (pieces.start == watch.start)
+        stacks = Rise(pieces.start, pieces.end, pieces.output)
+        index, any_does = jnp.argmax(holds), jnp.any(holds)
+        return jax.tree.map(
+            lambda stack, old: jnp.where(any_does, stack[index], old), stacks, record
+        )
+
+
+class Samples(NamedTuple):
+    """What is kept for each requested time. `row` and `edges` hold Δ(t, ·) as it then stood."""
+
+    output: Array
+    variance: Array
+    row: Array | None
+    edges: Array | None
+
+
+class AtTimes(SaveAt):
+    ts: Array
+
+    def valid(self) -> Array:
+        return valid_times(self.ts)
+
+    def blank(self, history: History) -> Samples:
+        parts = history.output, history.variance[-1, -1], history.row, history.edges
+        parts = parts if self.rows else (*parts[:2], None, None)
+        return jax.tree.map(lambda x: jnp.zeros((len(self.ts), *x.shape)), Samples(*parts))
+
+    def collect(self, record: Samples, pieces: Piece, watch: Watch) -> Samples:
+        ts, ends = self.ts, jnp.where(pieces.accepted, lax.stop_gradient(pieces.end), -1)
+        index = jnp.argmax(ends >= ts[:, None], axis=1)
+        pieces = pieces if self.rows else pieces.without_rows()
+        piece = jax.tree.map(lambda stack: stack[index], pieces)
+        inside = piece.accepted & (piece.start <= ts) & (ts <= piece.end)
+        length = jnp.where(inside, piece.end - piece.start, 1)
+        closed = radau(piece.variance.shape[1] - 1).closed
+        basis = lagrange(closed, jnp.where(inside, ts - piece.start, 0) / length)[:, 1:]
+
+        def evaluate(values: Array) -> Array:
+            # Interpolating the change keeps a constant, and the value at t = 0, exact.
+            weights = basis.reshape(*basis.shape, *[1] * (values.ndim - 2))
+            return values[:, 0] + jnp.sum(weights * (values[:, 1:] - values[:, :1]), axis=1)
+
+        new = jax.tree.map(evaluate, Samples(piece.output, piece.variance, piece.covariance, None))
+        new = new._replace(edges=piece.edges) if self.rows else new
+        return jax.tree.map(lambda old, new: jax.vmap(jnp.where)(inside, new, old), record, new)
+
+
+class AtTimePairs(AtTimes):
+    rows: ClassVar[bool] = True
+
+
+def covariance_grid(samples: Samples, ts: Array) -> Array:
+    """Δ on ts × ts, from each time's row at the earlier times."""
+
+    def row_at_times(sample: Samples) -> Array:
+        row, edges = sample.row, sample.edges
+        assert row is not None and edges is not None
+        times, grid = jnp.minimum(ts, edges[-1]), radau(row.shape[1])
+        method = "compare_all" if len(row) <= 64 else "scan_unrolled"
+        panel = jnp.minimum(jnp.searchsorted(edges, times, "right", method=method), len(row)) - 1
+        start, width = edges[panel], jnp.diff(edges)[panel]
+        # The end of the panel before is this one's start, which makes interpolation closed.
+        first = interpolation_matrix(grid.nodes, grid.closed[:1]) @ row[0]
+        values = jnp.column_stack([jnp.append(first, row[:-1, -1]), row])[panel]
+        basis = lagrange(grid.closed, (times - start) / jnp.where(width > 0, width, 1))
+        return jnp.sum(basis * values, axis=-1)
+
+    # One batch if that fits, since a remainder would be compiled as well.
+    rows = (
+        jax.vmap(row_at_times)(samples)
+        if len(ts) <= 256
+        else lax.map(row_at_times, samples, batch_size=64)
+    )
+    lower = jnp.tril(rows, -1)
+    return lower + lower.T + jnp.diag(samples.variance)
