@@ -9,7 +9,7 @@ from typing import Literal
 import cyclopts
 import jax
 
-from .measure import Settings, load_yardstick
+from .measure import Settings
 
 Suite = Literal[
     "solver",
@@ -17,17 +17,19 @@ Suite = Literal[
     "derivatives",
     "features",
     "sweeps",
+    "waiting",
+    "lanes",
     "commands",
     "textbook",
     "networks",
     "agreement",
     "accuracy",
+    "force",
 ]
 
 
 def main(
     *suites: Suite,
-    yardstick: Path | None = None,
     float32: bool = False,
     large: bool = False,
     figures: Path = Path("figures"),
@@ -35,13 +37,12 @@ def main(
     """Run the named suites; by default `solver`.
 
     Args:
-        yardstick: A fixed-resolution solver to compare with: a file with CASES and run(case).
         float32: Use float32.
         large: Take the sweeps to 1e5 points, for a GPU.
         figures: The folder for figures.
     """
     jax.config.update("jax_enable_x64", not float32)
-    settings = Settings(yardstick and load_yardstick(yardstick), large, figures)
+    settings = Settings(large, figures)
     devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
     print(f"{devices}, {os.cpu_count()} cores, {platform.machine()}, ", end="")
     print(f"jax {jax.__version__}, {'float32' if float32 else 'float64'}")

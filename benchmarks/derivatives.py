@@ -17,18 +17,23 @@ def final_output(model: rd.Model, ts: Any) -> jax.Array:
     return rd.solve(model, ts).output[-1]
 
 
-@jax.jit
-def directional(model: rd.Model, ts: Any) -> Any:
-    return jax.jvp(partial(final_output, ts=ts), (model,), (model,))
-
-
 def rows() -> Iterator[list[Any]]:
-    problems = {name: case(name) for name in CASES}
+    problems = {name: (*case(name), ["gain", "learning_rate", "target"]) for name in CASES}
     model, ts = case("strong")
-    problems["32 target values"] = model.replace(target=rd.Sampled(ts[:96:3], np.full(32, 2.0))), ts
-    calls = jax.jit(final_output), directional, jax.jit(jax.grad(final_output))
-    for name, problem in problems.items():
-        value, forward, reverse = best_times(*(partial(call, *problem) for call in calls))
+    sampled = model.replace(target=rd.Sampled(ts[:96:3], np.full(32, 2.0)))
+    problems["32 target values"] = sampled, ts, ["target.values"]
+
+    def final(values: dict[str, Any], model: rd.Model, ts: Any) -> jax.Array:
+        return final_output(model.replace(**values), ts)
+
+    def directional(values: dict[str, Any], *rest: Any) -> Any:
+        first = dict([min(values.items(), key=lambda item: item[0])])
+        return jax.jvp(lambda first: final(first, *rest), (first,), (first,))
+
+    calls = [jax.jit(function) for function in (final, directional, jax.grad(final))]
+    for name, (model, ts, names) in problems.items():
+        arguments = {name: model.parameters()[name] for name in names}, model, ts
+        value, forward, reverse = best_times(*(partial(call, *arguments) for call in calls))
         yield [name, 1e3 * value, forward / value, reverse / value]
 
 
@@ -47,9 +52,7 @@ def steady_solve() -> Callable[[], Any]:
 
 def run(settings: Settings) -> None:
     table("Derivatives", ["Case", "Solve, ms", "Directional, solves", "Gradient, solves"], rows())
-    unit = np.nan
-    if settings.yardstick:
-        unit = in_new_process(yardstick_case, settings.yardstick.__file__, "paper").seconds
+    unit = in_new_process(yardstick_case, "paper").seconds
     calls = {
         "solve, steady start": [steady_solve],
         "grad(critical_time), Gaussian start": [time_gradient, 1.0],

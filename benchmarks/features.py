@@ -9,7 +9,7 @@ import numpy as np
 
 import rnn_dmft as rd
 
-from .measure import Settings, best_time, table
+from .measure import Settings, best_time, table, unit
 
 BASE = rd.Model(1.6, 0.2, 1.2, initial_variance=0.7)
 STEADY = rd.Model(1.3)
@@ -86,7 +86,7 @@ def features() -> dict[str, list[Callable]]:
 def rows(settings: Settings) -> Iterator[list[Any]]:
     for name, calls in features().items():
         times = np.array([best_time(call) for call in calls])
-        yield [name, *(1e3 * times), *(times / settings.yardstick_time())]
+        yield [name, *(1e3 * times), *(times / unit())]
 
 
 def run(settings: Settings) -> None:

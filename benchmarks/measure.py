@@ -1,7 +1,6 @@
 """Clocks, memory gauges, tables, and the cases that several suites share."""
 
 import concurrent.futures
-import importlib.util
 import multiprocessing
 import resource
 import sys
@@ -15,6 +14,8 @@ import numpy as np
 import psutil
 
 import rnn_dmft as rd
+
+from . import yardstick
 
 # gain, learning rate, target, duration; each from a Gaussian start of variance 1
 CASES = {
@@ -30,26 +31,17 @@ def case(name: str) -> tuple[rd.Model, np.ndarray]:
 
 
 class Settings(NamedTuple):
-    yardstick: Any
     large: bool
     figures: Path
-
-    def yardstick_time(self, name: str = "paper") -> float:
-        """Measured anew at each use, so that a ratio spans only seconds of a noisy machine."""
-        if self.yardstick is None:
-            return np.nan
-        return best_time(lambda: self.yardstick.run(self.yardstick.CASES[name]))
 
     def save(self, figure: Any, name: str) -> None:
         self.figures.mkdir(parents=True, exist_ok=True)
         figure.savefig(self.figures / name, dpi=130)
 
 
-def load_yardstick(path: Path | str) -> Any:
-    specification: Any = importlib.util.spec_from_file_location("yardstick", path)
-    module = sys.modules["yardstick"] = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(module)
-    return module
+def unit() -> float:
+    """The yardstick's warm time, measured anew so that a ratio spans only seconds of noise."""
+    return best_time(lambda: yardstick.run(yardstick.CASES["paper"]))
 
 
 def once(function: Callable[[], Any]) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 import rnn_dmft as rd
 
+from . import yardstick
 from .measure import (
     CASES,
     Settings,
@@ -15,7 +16,6 @@ from .measure import (
     case,
     error,
     in_new_process,
-    load_yardstick,
     table,
     tight_solve,
 )
@@ -25,8 +25,7 @@ def solve_case(name: str) -> Callable[[], Any]:
     return partial(rd.solve, *case(name))
 
 
-def yardstick_case(path: str, name: str) -> Callable[[], Any]:
-    yardstick = load_yardstick(path)
+def yardstick_case(name: str) -> Callable[[], Any]:
     return partial(yardstick.run, yardstick.CASES[name])
 
 
@@ -37,26 +36,17 @@ def worst_error(name: str, ts: Any, output: Any, variance: Any) -> float:
 
 def rows(settings: Settings) -> Iterator[list[Any]]:
     for name in CASES:
-        calls, colds = [solve_case(name)], [in_new_process(solve_case, name)]
-        solution = calls[0]()
-        errors = [worst_error(name, solution.ts, solution.output, solution.variance)]
-        if settings.yardstick:
-            calls.append(yardstick_case(settings.yardstick.__file__, name))
-            colds.append(in_new_process(yardstick_case, settings.yardstick.__file__, name))
-            errors.append(worst_error(name, *calls[1]()))
-        warm = best_times(*calls, seconds=3)
-        for index, solver in enumerate(["rnn_dmft", "yardstick"][: len(calls)]):
-            speed_up = warm[1] / warm[0] if index + 2 == len(calls) else np.nan
-            cold = colds[index]
-            yield [
-                name,
-                solver,
-                1e3 * warm[index],
-                speed_up,
-                cold.seconds,
-                cold.peak,
-                errors[index],
-            ]
+        preparers = {"rnn_dmft": solve_case, "yardstick": yardstick_case}
+        ours, theirs = (prepare(name) for prepare in preparers.values())
+        solution = ours()
+        errors = (
+            worst_error(name, solution.ts, solution.output, solution.variance),
+            worst_error(name, *theirs()),
+        )
+        warm = best_times(ours, theirs, seconds=3)
+        for (solver, prepare), seconds, missed in zip(preparers.items(), warm, errors, strict=True):
+            cold = in_new_process(prepare, name)
+            yield [name, solver, 1e3 * seconds, warm[1] / seconds, cold.seconds, cold.peak, missed]
 
 
 def run(settings: Settings) -> None:

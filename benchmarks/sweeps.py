@@ -10,7 +10,7 @@ import numpy as np
 
 import rnn_dmft as rd
 
-from .measure import Settings, best_time, case, in_new_process, table
+from .measure import Settings, best_time, case, in_new_process, table, unit
 
 
 def time_map(gains: int, rates: int, store: bool = False) -> Callable[[], Any]:
@@ -42,7 +42,7 @@ def rows(settings: Settings) -> Iterator[list[Any]]:
     }
     for name, (points, call) in work.items():
         seconds = best_time(call) / points
-        yield [name, points, 1e3 * seconds, settings.yardstick_time() / seconds]
+        yield [name, points, 1e3 * seconds, unit() / seconds]
 
 
 def size_rows(settings: Settings) -> Iterator[list[Any]]:

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 import rnn_dmft as rd
 from rnn_dmft.plot import style
 
-from .measure import Settings, best_time, case, error, table, tight_solve
+from . import yardstick
+from .measure import Settings, best_time, case, error, table, tight_solve, unit
 
 
 def euler(gain: float, rate: float, target: float, duration: float, step: float) -> np.ndarray:
@@ -50,10 +51,9 @@ def run(settings: Settings) -> None:
         call = partial(rd.solve, model, ts, tolerance=tolerance)
         setting = f"tolerance {tolerance:g}"
         rows.append(["rnn_dmft", setting, best_time(call), error(call().output, exact)])
-    if settings.yardstick:
-        nodes, output, _ = settings.yardstick.run(settings.yardstick.CASES["paper"])
-        missed = error(np.ravel(output), tight_solve(model, np.ravel(nodes)).output)
-        rows.append(["yardstick", "as tuned", settings.yardstick_time(), missed])
+    nodes, output, _ = yardstick.run(yardstick.CASES["paper"])
+    missed = error(np.ravel(output), tight_solve(model, np.ravel(nodes)).output)
+    rows.append(["yardstick", "as tuned", unit(), missed])
     table("Error against time", ["Method", "Setting", "Seconds", "Error of the output"], rows)
 
     figure = Figure(figsize=(5.6, 3.9), layout="constrained")
