@@ -17,6 +17,8 @@ from .model.targets.piecewise import Sampled as Sampled
 from .model.targets.piecewise import Steps as Steps
 from .model.targets.signal import Signal as Signal
 from .model.targets.sinusoid import Sinusoid as Sinusoid
+from .model.terms.base import Moment as Moment
+from .model.terms.base import Term as Term
 from .network.compare import Comparison as Comparison
 from .network.compare import compare as compare
 from .network.reservoir import NetworkState as NetworkState

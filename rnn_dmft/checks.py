@@ -20,12 +20,14 @@ class Range(NamedTuple):
     description: str
     holds: Callable[[Any], Any]
     lower: float = -np.inf
+    upper: float = np.inf
 
 
 NUMBER = Range("a number, not NaN", lambda x: x == x)
 FINITE = Range("finite", lambda x: abs(x) < np.inf)
 NON_NEGATIVE = Range("finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0.0)
 POSITIVE = Range("finite and above 0", lambda x: (x > 0) & (x < np.inf), 0.0)
+FRACTION = Range("from 0 to 1", lambda x: (x >= 0) & (x <= 1), 0.0, 1.0)
 MOMENT = Range("at least 0", lambda x: x >= 0, 0.0)
 
 

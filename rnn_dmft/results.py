@@ -51,8 +51,9 @@ def model_attributes(model: Model) -> dict[str, Any]:
         for name, value in model.parameters().items()
         if value.size
     }
-    if "target" not in attributes:
-        attributes["target"] = repr(model.target)
+    for name in "target", "input", "schedule", "terms":
+        if name not in attributes and (part := getattr(model, name)) is not None:
+            attributes[name] = repr(part)
     return attributes | {
         "activation": repr(model.activation),
         "rule": repr(model.rule),

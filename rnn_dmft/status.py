@@ -55,7 +55,7 @@ MESSAGES = {
     "diverged": (
         "the activity grows without bound; lower the gain, or use an activation that saturates"
     ),
-    "signal_not_finite": "the target is NaN or infinite at some time; check its function there",
+    "signal_not_finite": "the target, input or schedule is NaN or infinite there; check its function",
     "hidden_jumps": (
         "the jumps of a function of time cannot be found there; declare them with "
         "rd.Signal(function, kinks=[...])"
@@ -64,6 +64,7 @@ MESSAGES = {
         "the readout's weights cancel so finely that rounding would exceed the tolerance; use "
         "float64, or loosen tolerance="
     ),
+    "negative_pace": "the schedule is negative there; a pace must be at least 0",
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

@@ -1,6 +1,7 @@
 """The model that both the theory and the finite networks solve."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..checks import FINITE, MOMENT, NON_NEGATIVE, POSITIVE
+from ..checks import FINITE, FRACTION, MOMENT, NON_NEGATIVE, POSITIVE
 from ..numerics.arrays import describe, working_dtype
 from .activations.base import Activation
 from .activations.smooth import Smooth
@@ -18,19 +19,23 @@ from .parameters import Parameterised, parameter
 from .rules.base import Rule
 from .rules.delta import DeltaRule
 from .targets.base import Constant, Target, earliest
+from .targets.composite import Bundle
 from .targets.signal import as_signal
 from .terms.base import Moment, Term
-from .terms.feedback import Feedback
-from .terms.pace import LearningStop
+from .terms.drive import Input, Noise
+from .terms.feedback import Feedback, ForcedFeedback
+from .terms.pace import LearningStop, Schedule, as_schedule
 
 
 class Model(Parameterised):
     """A random recurrent network whose readout learns a target and is fed back.
 
-        τ x' = -x + g J φ(x) + σ u ŷ,     ŷ = v · φ(x) / N,     v' = α (ŷ* - ŷ) φ(x) - γ v
+        τ x' = -x + g J φ(x) + σ u · f + w · I(t) + √(2 D τ) ξ(t),     f = ŷ + β (ŷ* - ŷ)
+          ŷ = v · φ(x) / N,     v' = k(t) [α (ŷ* - ŷ) φ(x) - γ v]
 
-    with J_ij ~ N(0, 1/N), u_i ~ N(0, 1) and v(0) = 0 (Vaidya, arXiv:2609.19288, whose case is
-    gain 1.3 and target 1).
+    with J_ij ~ N(0, 1/N), u_i and w_i ~ N(0, 1), and v(0) = 0. Without I, D, β and k it is the
+    model of Vaidya, arXiv:2609.19288, whose case is gain 1.3 and target 1. A term that is None
+    costs nothing.
 
     Args:
         gain: g. With tanh the untrained network is chaotic above 1.
@@ -44,6 +49,11 @@ class Model(Parameterised):
         rule: `DeltaRule()`, as written above, or `LeastSquares()`.
         weight_decay: γ, in inverse time.
         learning_stop: the time from which v is frozen, while the loop stays closed.
+        input: I(t), which takes whatever `target` does. Each channel has weights of its own.
+        noise_variance: D, the variance that independent white noise alone would give x.
+        teacher_forcing: β, from 0 to 1, until the learning stop. At 1 the target is fed back.
+        schedule: k(t) ≥ 0, the pace of learning: a number or a signal of one channel.
+        terms: your own `Term` objects, which are added to the equation.
     """
 
     gain: Array = parameter(NON_NEGATIVE)
@@ -56,6 +66,11 @@ class Model(Parameterised):
     rule: Rule = eqx.field(default=DeltaRule())
     weight_decay: Array = parameter(NON_NEGATIVE)
     learning_stop: Array | None = parameter(MOMENT)
+    input: Array | Target | None = parameter(FINITE, (0, 1))
+    noise_variance: Array | None = parameter(NON_NEGATIVE)
+    teacher_forcing: Array | None = parameter(FRACTION)
+    schedule: Array | Target | None = parameter(NON_NEGATIVE)
+    terms: tuple[Term, ...] | None = eqx.field(default=None)
 
     def __init__(
         self,
@@ -70,6 +85,11 @@ class Model(Parameterised):
         rule: Rule = DeltaRule(),  # noqa: B008
         weight_decay: ArrayLike = 0.0,
         learning_stop: ArrayLike | None = None,
+        input: Any = None,
+        noise_variance: ArrayLike | None = None,
+        teacher_forcing: ArrayLike | None = None,
+        schedule: Any = None,
+        terms: Sequence[Term] | None = None,
     ) -> None:
         self._convert(
             gain=gain,
@@ -79,13 +99,26 @@ class Model(Parameterised):
             weight_decay=weight_decay,
         )
         self.initial_variance = self.learning_stop = None
-        optional = {"initial_variance": initial_variance, "learning_stop": learning_stop}
+        self.noise_variance = self.teacher_forcing = None
+        optional = {
+            "initial_variance": initial_variance,
+            "learning_stop": learning_stop,
+            "noise_variance": noise_variance,
+            "teacher_forcing": teacher_forcing,
+        }
         self._convert(**{name: value for name, value in optional.items() if value is not None})
 
         for name, value in {"activation": activation, "rule": rule}.items():
             if isinstance(value, type):
                 raise TypeError(f"{name} is the class {value.__name__}; call it to get an instance")
         self.target = as_signal("target", target)
+        self.input = None if input is None else as_signal("input", input)
+        self.schedule = None if schedule is None else as_schedule(schedule)
+        if terms is not None and not (
+            isinstance(terms, Sequence) and all(isinstance(term, Term) for term in terms)
+        ):
+            raise TypeError(f"terms must be a list of rd.Term objects, got {terms!r}")
+        self.terms = tuple(terms) if terms else None
         if not callable(activation):
             raise TypeError(
                 f"activation must be rd.Tanh(), rd.Erf() or a function, got {activation!r}"
@@ -101,6 +134,24 @@ class Model(Parameterised):
         return self.target if isinstance(self.target, Target) else Constant(self.target)
 
     @property
+    def signals(self) -> Target:
+        """The target's channels, then those of every term that moves in time."""
+        own = [signal for term in self.terms or () for signal in term.signals]
+        others = [part for part in (self.input, self.schedule, *own) if isinstance(part, Target)]
+        return Bundle((self.signal, *others)) if others else self.signal
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether any signal changes in time."""
+        return not isinstance(self.signals, Constant)
+
+    @property
+    def noise(self) -> Array | None:
+        """The variance that all white noise alone would give x, or None if there is none."""
+        parts = [part for term in self.all_terms if (part := term.noise()) is not None]
+        return sum(parts[1:], parts[0]) if parts else None
+
+    @property
     def start(self) -> str:
         """The initial condition, in words."""
         if self.initial_variance is None:
@@ -108,13 +159,21 @@ class Model(Parameterised):
         return f"Gaussian start, variance {describe(self.initial_variance)}"
 
     def valid(self) -> Array:
-        return super().valid() & self.signal.valid()
+        return super().valid() & self.signals.valid()
 
     @property
     def all_terms(self) -> tuple[Term, ...]:
         """The terms of the equation that this model has."""
-        stop = () if self.learning_stop is None else (LearningStop(self.learning_stop),)
-        return Feedback(self.feedback_scale), *stop
+        scale, forcing, stop = self.feedback_scale, self.teacher_forcing, self.learning_stop
+        feedback = Feedback(scale) if forcing is None else ForcedFeedback(scale, forcing, stop)
+        optional = {
+            LearningStop: stop,
+            Input: self.input,
+            Noise: self.noise_variance,
+            Schedule: self.schedule,
+        }
+        present = (kind(value) for kind, value in optional.items() if value is not None)
+        return feedback, *present, *(self.terms or ())
 
     @property
     def amplification(self) -> Array | float:
@@ -124,6 +183,11 @@ class Model(Parameterised):
         """The amplitudes of all the terms' random fields, in one vector."""
         parts = (term.field(now) for term in self.all_terms)
         return jnp.concatenate([jnp.ravel(part) for part in parts if part is not None])
+
+    def field_at_rest(self) -> Array:
+        """The amplitudes that are held before a steady start."""
+        silence = jnp.zeros(math.prod(self.signal.shape))
+        return self.field(Moment(jnp.zeros(()), silence, silence))
 
     def pace(self, time: Array) -> Array:
         """The factor on all learning at one time."""

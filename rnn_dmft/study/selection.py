@@ -47,7 +47,7 @@ def as_limits(
     )
     if is_plain(low, high):  # NumPy has nothing to compile
         low, high = jax.device_get((low, high))
-    low = low.clip(min=allowed.lower)
+    low, high = low.clip(min=allowed.lower), high.clip(max=allowed.upper)
     ordered = concrete(low < high)
     if ordered is not None and not ordered.all():
         raise ValueError(

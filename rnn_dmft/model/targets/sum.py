@@ -1,31 +1,27 @@
 """Signals that are added and scaled."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from ...checks import FINITE, Range, as_array
 from ...numerics.arrays import describe
 from ..parameters import parameter
-from .base import Target, earliest
-from .piecewise import Sampled
+from .base import Target
+from .composite import Composite
 from .signal import as_signal
 
 DIVISOR = Range("finite and not 0", lambda x: (x != 0) & (abs(x) < np.inf))
 
 
-class Sum(Target):
+class Sum(Composite):
     """Σ weights[k] · parts[k](t) + offset, as made by `0.5 * rd.Sinusoid(1, 30) + 1`.
 
     Its parameters have names such as "parts.0.period", "weights.0" and "offset".
     """
 
-    parts: tuple[Target, ...]
     weights: tuple[Array, ...] = parameter(FINITE, (0, 1))
     offset: Array = parameter(FINITE, (0, 1))
 
@@ -66,33 +62,6 @@ class Sum(Target):
     @property
     def shape(self) -> tuple[int, ...]:
         return _common_shape(*self.parts, *self.weights, self.offset)
-
-    @property
-    def probes(self) -> int:  # pyright: ignore
-        return max(part.probes for part in self.parts)
-
-    def valid(self) -> Array:
-        return functools.reduce(jnp.logical_and, (x.valid() for x in self.parts), super().valid())
-
-    def breaks(self) -> Array:
-        return jnp.concatenate([part.breaks() for part in self.parts])
-
-    def branching(self, name: str = "target") -> None:
-        return None  # each part searches its own
-
-    def next_break(self, time: ArrayLike, horizon: ArrayLike) -> Array:
-        # Where a jump falls on a sample, the derivative that matters is that of the jump's time.
-        parts = sorted(self.parts, key=lambda part: isinstance(part, Sampled))
-        return earliest(jnp.stack([part.next_break(time, horizon) for part in parts]))
-
-    def longest_step(self, time_constant: Array) -> Array:
-        return jnp.min(jnp.stack([part.longest_step(time_constant) for part in self.parts]))
-
-    def features(self, duration: float | None) -> float:
-        # Breaks add up, but panels that resolve the fastest oscillation resolve the slower ones.
-        counts = [(part.features(duration), part.breaks().size > 0) for part in self.parts]
-        smooth = max((count for count, broken in counts if not broken), default=0)
-        return smooth + sum(count for count, broken in counts if broken)
 
     def __repr__(self) -> str:
         terms = zip(map(describe, self.weights), self.parts, strict=True)

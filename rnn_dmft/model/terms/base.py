@@ -6,10 +6,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..parameters import Parameterised
+from ..targets.base import Target, earliest
 
 
 class Moment(NamedTuple):
-    """What a term may depend on. `output` and `target` are vectors, even of one entry."""
+    """What a term may depend on. `output` and `target` are vectors, even of one entry.
+
+    Before a steady start, all three are 0.
+    """
 
     time: Array
     output: Array
@@ -20,13 +24,19 @@ class Term(Parameterised):
     """One part of  τ x' = -x + g J φ(x) + ...,  or of the pace at which the readout learns.
 
     A term defines those methods that apply to it. The network's current and the theory's
-    source both follow from them, so the two cannot disagree.
+    source both follow from them, so the two cannot disagree. Whatever depends on time belongs in
+    a field that holds a signal, whose kinks and pulses the solvers then respect.
     """
 
     @property
     def name(self) -> str:
         """What a method that does not cover this term calls it."""
         return type(self).__name__
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its field depends on neither time nor output, as the stationary theory needs."""
+        return False
 
     def field(self, now: Moment) -> Array | None:
         """Amplitudes a(t), which reach each unit through its own weights w ~ N(0, 1).
@@ -35,10 +45,22 @@ class Term(Parameterised):
         """
         return None
 
+    def noise(self) -> Array | None:
+        """The variance that its white noise alone would give x."""
+        return None
+
     def pace(self, time: Array) -> Array | None:
         """A factor on all learning, weight decay included."""
         return None
 
+    @property
+    def signals(self) -> tuple[Target, ...]:
+        return tuple(value for value in vars(self).values() if isinstance(value, Target))
+
     def next_break(self, time: Array, horizon: Array) -> Array:
         """The first kink or jump in (time, horizon], or inf."""
-        return jnp.array(jnp.inf)
+        return earliest(jnp.array([signal.next_break(time, horizon) for signal in self.signals]))
+
+
+def value_at(signal: Array | Target, time: Array) -> Array:
+    return signal(time) if isinstance(signal, Target) else signal
