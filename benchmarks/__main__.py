@@ -25,6 +25,7 @@ Suite = Literal[
     "agreement",
     "accuracy",
     "force",
+    "driven",
 ]
 
 

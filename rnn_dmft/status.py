@@ -35,10 +35,10 @@ MESSAGES = {
         "quasi-static method"
     ),
     "needs_t_max": (
-        "with weight decay, a learning stop or a moving target no horizon can be found; pass t_max="
+        "with weight decay, a learning stop or a moving signal no horizon can be found; pass t_max="
     ),
     "not_converged": "the iteration did not converge; use float64 or a closer starting point",
-    "not_covered": "this method does not cover the model; rd.solve does",
+    "not_covered": "this method does not cover the model; rd.solve and rd.simulate cover more",
     "no_solution": "the function does not take that value in the range searched",
     "jump": "the function jumps over that value",
     "not_finite": "the function gave NaN or failed; call it on that model to see why",
@@ -57,7 +57,7 @@ MESSAGES = {
     ),
     "signal_not_finite": "the target, input or schedule is NaN or infinite there; check its function",
     "hidden_jumps": (
-        "the jumps of a function of time cannot be found there; declare them with "
+        "a function of time switches too often to follow there; declare its jumps with "
         "rd.Signal(function, kinks=[...])"
     ),
     "rounding": (

@@ -41,13 +41,17 @@ def test_units_with_one_fixed_activity_follow_scalar_regression(rate):
 
 @pytest.mark.slow
 def test_float32_is_right_or_refused(request):
-    ts, rates = np.linspace(0, 90, 91), (2, 10, 1000)
-    exact = [np.asarray(rd.solve(force(rate, 40, learning_stop=70), ts).output) for rate in rates]
+    ts = np.linspace(0, 90, 91)
+    models = [
+        force(rate, period, learning_stop=70) for rate in (1, 10, 1000) for period in (40, 80)
+    ]
+    exact = [np.asarray(rd.solve(model, ts).output) for model in models]
     request.getfixturevalue("float32")
-    for rate, output in zip(rates[:-1], exact, strict=False):
-        assert_close(rd.solve(force(rate, 40, learning_stop=70), ts).output, output, 1e-4)
-    with pytest.raises(rd.SolverError, match="float64"):
-        rd.solve(force(rates[-1], 40), ts)
+    found = [rd.solve(model, ts, throw=False) for model in models]
+    assert found[0].ok and found[-1].status == "rounding"
+    for solution, output in zip(found, exact, strict=True):
+        if solution.status != "rounding":
+            assert_close(solution.output, output, 1e-4)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .arrays import epsilon
@@ -42,3 +43,14 @@ def bracketed_root(
     state = lax.stop_gradient((start, low, high, jnp.array(True), jnp.array(0)))
     root = lax.while_loop(lambda state: state[3] & (state[4] < 60), improve, state)[0]
     return implicit(function, root)
+
+
+def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Where a condition starts to hold, to rounding; `high` if it never does. It has no derivative."""
+
+    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        past = is_past(middle)
+        return jnp.where(past, ends[0], middle), jnp.where(past, middle, ends[1])
+
+    return lax.fori_loop(0, 5 - int(np.log2(epsilon())), halve, (low, high))[1]

@@ -1,7 +1,6 @@
 """The network at constant output: its Gaussian moments, and its fixed points."""
 
-import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,30 +10,61 @@ from jax import Array
 
 from ..model.activations.base import Activation
 from ..model.model import Model
+from ..numerics.arrays import is_double, table
+from ..numerics.collocation import gauss_legendre
 from ..numerics.gaussian import gaussian_rule
 from ..numerics.roots import bracketed_root
+from ..status import Status
+from .driver import coverage
 from .resolution import Resolution, default_tolerance
 
 VARIANCES = (0.0, *np.geomspace(1e-3, 1e12, 46))  # where roots are bracketed
-STATIC_TERMS = "feedback", "learning_stop"  # those that the stationary theory covers
 
 
 class Bulk(eqx.Module):
-    """All that the stationary theory depends on. Models that agree in it share compilations."""
+    """All that the stationary theory depends on. Models that agree in it share compilations.
+
+    Attributes:
+        held: the variance of the static field that is there without feedback, if any is.
+        noise: D, if there is noise. It is kept above 0, so that its orbit always has a depth.
+    """
 
     gain: Array
     time_constant: Array
     activation: Activation
+    held: Array | None
+    noise: Array | None
     resolution: Resolution = eqx.field(static=True)
 
     @staticmethod
     def of(model: Model, resolution: Resolution) -> "Bulk":
-        resolution = dataclasses.replace(resolution, panels=0, growing=False)
-        return Bulk(model.gain, model.time_constant, model.activation, resolution)
+        noise, accuracy = model.noise, resolution.accuracy
+        if noise is not None:  # its threshold is written in derivatives of the kernel
+            noise = noise + (1e-14 if is_double() else 1e-9)
+            accuracy = min(accuracy, Resolution.for_derivatives().accuracy)
+        held = None
+        if model.input is not None or model.terms is not None:
+            held = jnp.sum(model.field_at_rest() ** 2)
+        resolution = Resolution(accuracy, resolution.extensions)
+        return Bulk(model.gain, model.time_constant, model.activation, held, noise, resolution)
+
+    @staticmethod
+    def plain(model: Model, resolution: Resolution) -> "Bulk":
+        """Without noise or input, for a method that refuses them and need not compile them."""
+        return Bulk(model.gain, model.time_constant, model.activation, None, None, resolution)
 
     @property
     def phi(self) -> Activation:
         return self.resolution.phi(self.activation)
+
+    def with_held(self, static_variance: Array | float) -> Array:
+        return jnp.asarray(
+            static_variance if self.held is None else static_variance + self.held, float
+        )
+
+
+def static_coverage(model: Model, **others: Any) -> Status:
+    return coverage(model, lambda term: term.is_static, **others)
 
 
 class Moments(NamedTuple):
@@ -73,6 +103,24 @@ def is_rough(activation: Activation, variance: Array) -> Array:
     deviation = jnp.sqrt(weights @ points**2)
     hidden = (weights * points / deviation) @ activation(points) - deviation * found.mean_slope
     return ~(agrees & (jnp.abs(hidden) <= default_tolerance() * jnp.sqrt(found.square)))
+
+
+@table
+def depth_rule() -> tuple[np.ndarray, np.ndarray]:
+    """Nodes θ = 1 - x² and weights on [0, 1]. The kernel's curvature is sharpest at θ = 1."""
+    x, weights = gauss_legendre(40)
+    return 1 - x**2, 2 * x * weights
+
+
+def is_truncated(bulk: Bulk, variance: Array) -> Array:
+    """Whether the integral of ∂²C/∂Δ² misses its known value, E φ'² - (E φ')²."""
+    (theta, weights), (phi, variance) = depth_rule(), jax.lax.stop_gradient((bulk.phi, variance))
+    found = moments(phi, variance)
+    integral = variance * weights @ phi.curvature(variance * theta, variance)
+    return (
+        jnp.abs(1 - (integral + found.mean_slope**2) / found.square_slope)
+        > 10 * default_tolerance()
+    )
 
 
 def fixed_point_variance(bulk: Bulk, static_variance: Array | None) -> tuple[Array, Array]:

@@ -44,7 +44,7 @@ def slow_coverage(model: Model) -> Status:
     """The approximation needs a readout that only accumulates, by the delta rule."""
     return coverage(
         model,
-        ["feedback"],
+        lambda term: term.name == "feedback",
         a_nonconstant_target=isinstance(model.target, Target),
         this_rule=not isinstance(model.rule, DeltaRule),
         weight_decay=model.weight_decay != 0,
@@ -248,7 +248,7 @@ def covered_climb(
     model = select(needed, model, lax.stop_gradient(model))
     goal = jnp.abs(model.feedback_scale) * norm(model.signal.at(0.0))
     edge = select(needed, edge, lax.stop_gradient(edge))
-    path = climb(model, Bulk.of(model, resolution), edge, goal, beyond)
+    path = climb(model, Bulk.plain(model, resolution), edge, goal, beyond)
     return model, path._replace(status=select(needed, path.status, Status.first()))
 
 

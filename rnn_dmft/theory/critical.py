@@ -11,10 +11,10 @@ from ..numerics.arrays import norm, ratio
 from ..numerics.compiling import compiled
 from ..numerics.roots import bracketed_root
 from ..status import Status
-from .bulk import STATIC_TERMS, VARIANCES, Bulk, is_rough, moments
-from .driver import Answer, attempt, coverage, masked
+from .bulk import VARIANCES, Bulk, static_coverage
+from .driver import Answer, attempt, masked
 from .resolution import Resolution
-from .threshold import critical_field, threshold
+from .threshold import critical_field, is_unresolved, onset, threshold
 
 
 def critical_feedback(model: Model, throw: bool = True) -> Array:
@@ -35,7 +35,8 @@ def critical_feedback_scale(model: Model, throw: bool = True) -> Array:
 def critical_gain(model: Model, throw: bool = True) -> Array:
     """The largest gain that the model's target can freeze: 1.855589101 for σŷ* = 1.
 
-    The model's own gain is not used.
+    The model's own gain is not used. With a target of 0 this is the onset of chaos: 1.475568 at a
+    noise variance of 0.125.
     """
     target = as_model(model).constant_target("critical_gain")
     return attempt(_critical_gain, model, throw, target).value
@@ -45,25 +46,25 @@ def critical_gain(model: Model, throw: bool = True) -> Array:
 def _critical_ratio(model: Model, resolution: Resolution, divisor: Array) -> Answer:
     bulk = Bulk.of(model, resolution)
     field, status = critical_field(bulk, threshold(bulk))
-    status = coverage(model, STATIC_TERMS).then(status)
+    status = static_coverage(model).then(status)
     return Answer(masked(status, ratio(field, norm(jnp.atleast_1d(divisor))), model), status)
 
 
 @partial(compiled, static_argnums=1)
 def _critical_gain(model: Model, resolution: Resolution, target: Array) -> Answer:
-    activation, grid = model.activation, jnp.asarray(VARIANCES)
-    static_variance = model.feedback_scale**2 * jnp.sum(target**2)
+    bulk, grid = Bulk.of(model, resolution), jnp.asarray(VARIANCES)
+    static_variance = bulk.with_held(model.feedback_scale**2 * jnp.sum(target**2))
 
     def balance(variance: Array) -> Array:
-        found = moments(activation, variance)
-        return found.surplus / found.square_slope - static_variance
+        return onset(bulk, variance).static_variance - static_variance
 
     below = (balance(grid) <= 0).at[0].set(True)
     last = jnp.max(jnp.where(below, jnp.arange(len(grid)), 0))
     variance = bracketed_root(balance, grid[last], grid[last + 1])
     # Without feedback an odd activation has its threshold at rest, a root of third order.
-    variance = jnp.where((static_variance == 0) & (last == 0), 0, variance)
-    unresolved = below[-1] | is_rough(activation, variance)
-    status = coverage(model, STATIC_TERMS).then(Status.first(activation_unresolved=unresolved))
-    gain = jax.lax.rsqrt(moments(activation, variance).square_slope)
+    if bulk.noise is None:
+        variance = jnp.where((static_variance == 0) & (last == 0), 0, variance)
+    unresolved = below[-1] | is_unresolved(bulk, variance)
+    status = static_coverage(model).then(Status.first(activation_unresolved=unresolved))
+    gain = jax.lax.rsqrt(onset(bulk, variance).softness)
     return Answer(masked(status, gain, model), status)

@@ -1,6 +1,6 @@
 """The path from a public function to its compiled core and back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.model import Model, as_model, in_working_precision
+from ..model.terms.base import Term
 from ..status import Status
 from .resolution import Resolution, resolved
 
@@ -32,17 +33,31 @@ def attempt(core: Callable[..., Result], model: Model, throw: bool, *arguments: 
     return result
 
 
-def coverage(model: Model, covered: Collection[str], **others: Any) -> Status:
-    """Refuse every term that is not named as `covered`, and the `others` whose condition holds."""
-    refused = {term.name: True for term in model.all_terms if term.name not in covered}
-    refused |= {
-        name.replace("_", " "): holds for name, holds in others.items() if holds is not False
+def coverage(model: Model, covers: Callable[[Term], bool], **others: Any) -> Status:
+    """Refuse every term that a method does not claim to cover, and the `others` that hold."""
+    refused = {term.name: True for term in model.all_terms if not covers(term)}
+    return _refuse(model, refused | _worded(others))
+
+
+def refusal(model: Model, **conditions: Any) -> Status:
+    """Refuse a model that is invalid, or for which a condition holds. Its name is the reason."""
+    return _refuse(model, _worded(conditions))
+
+
+def _worded(conditions: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name if name == "teacher_forcing" else name.replace("_", " "): holds
+        for name, holds in conditions.items()
+        if holds is not False
     }
-    certain = [name for name, holds in refused.items() if holds is True]
+
+
+def _refuse(model: Model, reasons: dict[str, Any]) -> Status:
+    certain = [name for name, holds in reasons.items() if holds is True]
     status = Status.first(
-        invalid=~model.valid(), not_covered=jnp.any(jnp.array([*refused.values()]))
+        invalid=~model.valid(), not_covered=jnp.any(jnp.array([*reasons.values()]))
     )
-    return Status(status.code, " or ".join(certain or refused))
+    return Status(status.code, " or ".join(certain or reasons))
 
 
 def masked(status: Status, values: Result, inputs: Any) -> Result:

@@ -87,7 +87,7 @@ def quasi_static(
 
 @partial(compiled, static_argnums=(1, 3))
 def _quasi_static(model: Model, resolution: Resolution, ts: Array, two_time: bool) -> QuasiStatic:
-    bulk = Bulk.of(model, resolution)
+    bulk = Bulk.plain(model, resolution)
     edge, target = threshold(bulk), model.signal.at(0.0)
     chaotic = critical_field(bulk, edge).value > 0
     # A vanishing feedback scale stands in for none, since the climb is measured in σŷ.
@@ -146,7 +146,7 @@ def incubation_time(model: Model, throw: bool = True) -> Array:
 
 @partial(compiled, static_argnums=1)
 def _incubation_time(model: Model, resolution: Resolution) -> Answer:
-    bulk = Bulk.of(model, resolution)
+    bulk = Bulk.plain(model, resolution)
     orbit = find_orbit(bulk, threshold(bulk), None)
     gated, orbit = select(orbit.chaotic, (model, orbit), lax.stop_gradient((model, orbit)))
     # 1 - g²(Eφ')² is -V''(0), which the decay time holds without cancellation.
@@ -154,7 +154,7 @@ def _incubation_time(model: Model, resolution: Resolution) -> Answer:
     amplification = (found.mean_slope * orbit.decay_time / gated.time_constant) ** 2
     drive = gated.learning_rate * gated.feedback_scale * norm(gated.signal.at(0.0))
     time = ratio(
-        1 / (2 * amplification * fast_integral(Bulk.of(gated, resolution), orbit)), drive**2
+        1 / (2 * amplification * fast_integral(Bulk.plain(gated, resolution), orbit)), drive**2
     )
     biased = orbit.chaotic & (orbit.plateau > 1e-9 * orbit.variance)
     status = slow_coverage(model).then(orbit.status).then(Status.first(not_covered=biased))

@@ -3,24 +3,21 @@
 from functools import partial
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from numpy.polynomial import legendre
 
 from ..checks import FINITE, NUMBER, as_array
 from ..model.model import Model
-from ..numerics.arrays import epsilon, norm, table, tiny
+from ..numerics.arrays import epsilon, norm, tiny
 from ..numerics.collocation import legendre_sum
 from ..numerics.compiling import compiled
-from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..results import Columns, Result, scalars
 from ..status import Status
-from .bulk import STATIC_TERMS, Bulk, moments
-from .driver import attempt, coverage, masked
+from .bulk import Bulk, moments, static_coverage
+from .driver import attempt, masked
+from .lyapunov import ground_energy
 from .orbit import Orbit, find_orbit, tables
 from .resolution import Resolution, default_tolerance
 from .threshold import threshold
@@ -33,7 +30,7 @@ class Stationary(Result):
         output: |ŷ|, the size of the constant output.
         variance: Δ₀, the variance of x.
         plateau: Δ∞, the part of it that is static. At a fixed point that is all of it.
-        stability: g² E φ'², above 1 in chaos.
+        stability: g² E φ'², above 1 in chaos. With noise it passes 1 before chaos sets in.
         lyapunov: the largest Lyapunov exponent of the bulk of the network.
         decay_time: τ / √(-V''(Δ∞)). In chaos, Δ - Δ∞ falls by e over it at long lags. It
             diverges on both sides of the transition.
@@ -88,7 +85,7 @@ class Stationary(Result):
 def stationary(model: Model, output: ArrayLike = 0.0, throw: bool = True) -> Stationary:
     """The state that the network settles in while its output is held at `output`.
 
-    Only the gain, feedback scale, time constant and activation matter. A vector is several
+    Only the gain, feedback scale, time constant, activation, noise and input matter. A vector is several
     outputs of one network; use `jax.vmap` for many states. At gain 1.3 and output 0 the variance
     is 0.3931662 and the Lyapunov exponent 0.0224238.
     """
@@ -99,61 +96,29 @@ def stationary(model: Model, output: ArrayLike = 0.0, throw: bool = True) -> Sta
 @partial(compiled, static_argnums=1)
 def _stationary(model: Model, resolution: Resolution, output: Array) -> Stationary:
     bulk = Bulk.of(model, resolution)
-    orbit = find_orbit(bulk, threshold(bulk), model.feedback_scale**2 * jnp.sum(output**2))
-    unresolved = orbit.chaotic & (bulk.phi.kernel_error(orbit.variance) > default_tolerance())
-    status = Status.first(invalid=~jnp.all(jnp.isfinite(output))).then(
-        coverage(model, STATIC_TERMS)
+    orbit = find_orbit(
+        bulk, threshold(bulk), bulk.with_held(model.feedback_scale**2 * jnp.sum(output**2))
     )
+    unresolved = orbit.falls & (bulk.phi.kernel_error(orbit.variance) > default_tolerance())
+    status = Status.first(invalid=~jnp.all(jnp.isfinite(output))).then(static_coverage(model))
     status = status.then(orbit.status).then(Status.first(activation_unresolved=unresolved))
 
-    energy = _ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
-    energy = jnp.where(orbit.chaotic, energy, 0)
+    energy = ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
+    energy = jnp.where(orbit.falls, energy, 0)
     slope = jnp.sqrt(bulk.phi.mean_square_slope(orbit.variance))
     lyapunov = jnp.where(
-        orbit.chaotic, -energy / (1 + jnp.sqrt(1 - energy)), model.gain * slope - 1
+        orbit.falls,
+        -energy / (1 + jnp.sqrt(jnp.maximum(1 - energy, tiny()))),
+        model.gain * slope - 1,
     )
 
     force = tables().series @ (1 - tables().mean @ orbit.third)  # -V'(θ) / θ
     bottom = bracketed_root(lambda x: legendre_sum(force, x), jnp.zeros(()), jnp.ones(()))
+    bottom = jnp.where(legendre_sum(force, jnp.zeros(())) < 0, bottom, 0)  # noise can outrun it
     well = orbit.variance - (orbit.variance - orbit.plateau) * bottom**2
     values = orbit.variance, orbit.plateau, orbit.stability, lyapunov / model.time_constant
     values = masked(status, (*values, orbit.decay_time, well), (model, output))
     return Stationary(model, norm(output), *values, status, orbit, resolution)
-
-
-@table
-def _ritz_basis() -> tuple[np.ndarray, np.ndarray]:
-    """Functions θ^(3/2) p(x) and their x-derivatives, orthonormal for a cubic potential.
-
-    A cubic's ground state is θ^(3/2) itself.
-    """
-    count, (x, x_weights, theta, *_) = 20, tables()
-    polynomials = legendre.legvander(2 * x - 1, count - 1)
-    slopes = legendre.legval(2 * x - 1, legendre.legder(np.eye(count), scl=2)).T
-    root_mass, theta = np.sqrt(x_weights / theta)[:, None], theta[:, None]
-    values = theta**1.5 * polynomials
-    slopes = theta**1.5 * slopes - 3 * x[:, None] * theta**0.5 * polynomials
-    normalise = np.linalg.inv(np.linalg.qr(root_mass * values)[1])
-    return values @ normalise, slopes @ normalise
-
-
-def _ground_energy(orbit: Orbit) -> Array:
-    """The lowest eigenvalue of -∂²/∂τ² - V''(Δ(τ)), with τ in decay times."""
-    values, slopes = _ritz_basis()
-    x_weights, pace = tables().x_weights, tables().theta / orbit.slowness  # dx/dτ
-    well = 1 - tables().integral @ orbit.third
-    mass = (values.T * (x_weights / pace)) @ values
-    energy = (slopes.T * (x_weights * pace)) @ slopes + (
-        values.T * (x_weights * well / pace)
-    ) @ values
-    # Inverse iteration from below the spectrum; each squaring doubles the number of its steps.
-    shift = 1 - jnp.min(jax.lax.stop_gradient(well))
-
-    def square(power: Array, _: None) -> tuple[Array, None]:
-        return power @ power / jnp.trace(power) ** 2, None
-
-    ground = jax.lax.scan(square, inverse(energy + shift * mass) @ mass, length=9)[0][:, 0]
-    return (ground @ energy @ ground) / (ground @ mass @ ground)
 
 
 @compiled
@@ -166,7 +131,7 @@ def _correlation(state: Stationary, covariance: Array) -> Array:
     activation = state.resolution.phi(state.model.activation)
     variance = jnp.reshape(state.variance, (1,) * covariance.ndim)
     moving = activation.kernel(covariance, variance, variance)
-    return jnp.where(state.chaotic, moving, activation.mean_square(state.variance))
+    return jnp.where(state.orbit.falls, moving, activation.mean_square(state.variance))
 
 
 @compiled
@@ -175,7 +140,10 @@ def _potential(state: Stationary, covariance: Array) -> Array:
     model, variance = state.model, jnp.maximum(state.variance, tiny() ** 0.25)
     theta, weights = tables().theta, tables().weights
     found = moments(model.activation, variance)
-    static = (model.feedback_scale * state.output) ** 2 + (model.gain * found.mean) ** 2
+    static = (
+        Bulk.of(model, state.resolution).with_held((model.feedback_scale * state.output) ** 2)
+        + (model.gain * found.mean) ** 2
+    )
     third = state.resolution.phi(model.activation).curvature(
         covariance[..., None] * theta, variance
     )

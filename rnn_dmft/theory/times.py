@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from ..checks import MOMENT, NON_NEGATIVE, as_scalar
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
+from ..model.terms.base import Moment
 from ..numerics.arrays import concrete, is_double, norm, ratio, select, working_dtype
 from ..numerics.collocation import lagrange, radau
 from ..numerics.compiling import compiled
@@ -19,16 +20,16 @@ from ..numerics.jets import Jet, differentiated, stage
 from ..numerics.roots import bracketed_root
 from ..results import Columns, Result
 from ..status import Status
-from .bulk import STATIC_TERMS, Bulk
+from .bulk import Bulk, static_coverage
 from .climb import slow_coverage, slow_critical_time
-from .driver import Answer, attempt, coverage, masked
+from .driver import Answer, attempt, masked
 from .resolution import Resolution
 from .threshold import Threshold, critical_field, is_at_rest, threshold
 from .two_time.capacity import sized
 from .two_time.event import CELLS, Crossing, Event, Watch
 from .two_time.march import find_edge, march, usual_parameters
 from .two_time.saveat import AtCrossing, Rise
-from .two_time.solver import TwoTimeSolver
+from .two_time.solver import TwoTimeSolver, rule_coverage
 
 Method = Literal["two_time", "quasi_static"]
 
@@ -87,7 +88,7 @@ def critical_time(
 
     Args:
         model: a model with a constant target.
-        t_max: the latest time of interest. Weight decay or a learning stop needs one, and then
+        t_max: the latest time of interest. Weight decay, a schedule or a learning stop needs one, and then
             "for good" means until `t_max`.
         method: "two_time" is exact. "quasi_static" is the slow-learning approximation.
         throw, tolerance, history: as in `solve`. The error of t_c is within 10 tolerances.
@@ -106,7 +107,7 @@ def crossing_time(
 ) -> Array:
     """The first time at which |ŷ| reaches `level`, or `inf`: the time to learn.
 
-    A moving target, weight decay or a learning stop needs `t_max`. The other arguments are as in
+    A moving signal, weight decay or a learning stop needs `t_max`. The other arguments are as in
     `solve`.
     """
     level, deadline = as_scalar("level", level, NON_NEGATIVE), _as_deadline(t_max)
@@ -156,15 +157,20 @@ def _plan(model: Model, bulk: Bulk, edge: Threshold, level: Array | None, deadli
         idle = is_at_rest(bulk, edge)
     else:
         idle = (model.initial_variance == 0) & (model.activation(jnp.zeros(())) == 0)
+    idle &= ~_is_driven(model)
     idle |= (model.learning_rate == 0) | (_target_size(model) == 0)
     status = Status.first(invalid=~(model.valid() & MOMENT.holds(deadline)))
     if level is not None:
         status = Status.first(invalid=~NON_NEGATIVE.holds(level)).then(status)
         return Plan(Answer(level, status), level == 0, idle, status)
     field, known = critical_field(bulk, edge)
-    level, known = ratio(field, model.feedback_scale), coverage(model, STATIC_TERMS).then(known)
+    level, known = ratio(field, model.feedback_scale), static_coverage(model).then(known)
     never = idle | (level == jnp.inf) | (_heads_for_target(model) & (_target_size(model) <= level))
-    moving = coverage(model, STATIC_TERMS, a_nonconstant_target=isinstance(model.target, Target))
+    timeless = {
+        "a_nonconstant_target": isinstance(model.target, Target),
+        "teacher_forcing": model.teacher_forcing is not None,
+    }
+    moving = static_coverage(model, **timeless)
     return Plan(Answer(level, known), level == 0, never, status.then(moving).then(known))
 
 
@@ -174,9 +180,20 @@ def _target_size(model: Model) -> Array:
     return jnp.array(jnp.inf, float) if moving else norm(jnp.atleast_1d(model.target))  # pyright: ignore
 
 
+def _is_driven(model: Model) -> Array:
+    """Whether anything but the network's own activity may ever stir it."""
+    if not all(term.is_static for term in model.all_terms):
+        return jnp.array(True)
+    target = model.signal.at(0.0)
+    fields = model.field(Moment(jnp.zeros(()), 0 * target, target))
+    unforced = model.teacher_forcing is None or not isinstance(model.target, Target)
+    return jnp.any(fields != 0) | (model.noise is not None and model.noise > 0) | (not unforced)
+
+
 def _heads_for_target(model: Model) -> Array:
-    for_ever = model.pace(jnp.array(jnp.finfo(working_dtype()).max)) > 0
-    return (model.weight_decay == 0) & for_ever & (not isinstance(model.target, Target))
+    if model.is_moving or not all(term.is_static for term in model.all_terms):
+        return jnp.array(False)
+    return (model.weight_decay == 0) & (model.pace(jnp.array(jnp.finfo(working_dtype()).max)) > 0)
 
 
 @stage
@@ -190,7 +207,7 @@ def _plan_search(
     )
     needed = ~plan.at_once & ~plan.never
     endless = Status.first(needs_t_max=needed & ~heads_for_target & (deadline == jnp.inf))
-    plan = plan._replace(status=plan.status.then(endless))
+    plan = plan._replace(status=rule_coverage(model).then(plan.status).then(endless))
     # Unless the output heads for its target nothing can be said early, so the search runs on.
     patience = model.time_constant * (10 + 6 / jnp.maximum(jnp.abs(edge.excess), 1e-7))
     horizon = jnp.where(heads_for_target & lasting, jnp.inf, deadline)
@@ -202,9 +219,9 @@ def _plan_search(
         patience=jnp.where(heads_for_target, patience, jnp.inf),
         target=_target_size(model),
         lasting=jnp.array(lasting),
-        silent=model.activation(jnp.zeros(())) == 0,
-        forgetful=odd & (model.feedback_scale == 0),
-        calm=edge.excess <= 0,
+        silent=(model.activation(jnp.zeros(())) == 0) & ~_is_driven(model),
+        forgetful=odd & (model.feedback_scale == 0) & jnp.all(model.field_at_rest() == 0),
+        calm=(edge.excess <= 0) & ~_is_driven(model),
     )
     return plan, lax.stop_gradient(Event(jnp.where(needed & plan.status.ok, horizon, 0), crossing))
 
@@ -250,7 +267,7 @@ def _answers(model: Model, plan: Plan, searched: Answer, deadline: Array) -> tup
 
 @partial(compiled, static_argnums=1)
 def _slow_transition(model: Model, resolution: Resolution, deadline: Array) -> Transition:
-    bulk = Bulk.of(model, resolution)
+    bulk = Bulk.plain(model, resolution)
     edge = threshold(bulk)
     plan = _plan(model, bulk, edge, None, deadline)
     plan = plan._replace(status=slow_coverage(model).then(plan.status))

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
@@ -16,13 +16,17 @@ class Lesson(NamedTuple):
         past: C between the block's nodes and the history's, shape (nodes, n).
         square: C among the block's nodes.
         rate: the learning rate α.
-        duration: how long the block learns: its length, or 0 after the learning stop.
+        duration: how long the block learns: its length, or 0 while nothing is learned.
+        pace: a schedule's factor on learning at each node, or None.
+        triangular: whether `square` is instead on the triangle's nodes, as it is with noise.
     """
 
     past: Array
     square: Array
     rate: Array
     duration: Array
+    pace: Array | None
+    triangular: bool
 
 
 class Rule(Parameterised):
@@ -31,6 +35,11 @@ class Rule(Parameterised):
     In a network d is a vector. In the theory every vector is a combination of the activities
     φ(x(s)) at the nodes s, and inner products between activities are the correlation C.
     """
+
+    # Whether its memory follows `Lesson.pace`, and whether it takes a triangular lesson, for
+    # which `overlap` is on the triangle too. The theory refuses a schedule or noise otherwise.
+    takes_pace: ClassVar[bool] = False
+    takes_triangle: ClassVar[bool] = False
 
     def network_memory(self, size: int) -> Any:
         """The rule's own state in a network, before learning."""

@@ -1,5 +1,7 @@
 """The rule of the paper."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,6 +10,8 @@ from .base import Lesson, Rule
 
 class DeltaRule(Rule):
     """Gradient descent on the squared error: v' = α (ŷ* - ŷ) φ."""
+
+    takes_triangle: ClassVar[bool] = True
 
     def network_direction(self, memory: None, activity: Array, rate: Array) -> tuple[Array, None]:
         return rate * activity, None

@@ -16,6 +16,7 @@ from ...numerics.jets import Fixed
 from ...numerics.linear import joined, solve
 from .history import History
 from .operator import Operator
+from .triangle import Triangle
 
 
 class Point(NamedTuple):
@@ -42,7 +43,7 @@ class Block(eqx.Module):
     Attributes:
         phi: the activation, with a kernel of the solver's resolution.
         times, target: the block's nodes, and ŷ* at them.
-        duration: how long the block learns.
+        duration, pace: how long the block learns, and at what pace if that is scheduled.
         kept: the fraction of the old readout that weight decay leaves at each node.
         accumulate: integrates the readout's changes up to each node, with their decay.
     """
@@ -55,29 +56,56 @@ class Block(eqx.Module):
     times: Array
     target: Array
     duration: Array
+    pace: Array | None
     kept: Array
     accumulate: Array
 
     def __init__(self, model: Model, phi: Activation, history: History, end: Array) -> None:
         self.model, self.phi, self.history, self.end = model, phi, history, end
         widths = jnp.diff(jnp.append(history.edges, end)) / model.time_constant
-        self.operator = Operator(widths, history.row)
+        noise = model.noise
+        self.operator = (
+            Operator(widths, history.row) if noise is None else Triangle(widths, history.row, noise)
+        )
         grid, length = self.operator.grid, end - history.time
         self.times = clipped(end - length * (1 - grid.nodes), interior(history.time, end))
         self.target = model.signal.at(self.times)
-        self.duration = length * model.pace(self.times[0])
-        step = self.duration * grid.integrate
-        self.accumulate = solve(jnp.eye(grid.count) + model.weight_decay * step, step)
+        if model.schedule is None and model.terms is None:
+            self.pace, self.duration = None, length * model.pace(self.times[0])
+        else:
+            self.pace = jax.vmap(model.pace)(self.times)
+            self.duration = length
+        pace = jnp.ones(grid.count) if self.pace is None else self.pace
+        # Each row of a triangle is a block of its own, which ends at its t.
+        step = grid.integrate * self.operator.spread(self.duration * pace)[..., None, :]
+        step = step[0] if noise is None else step * grid.nodes[:, None, None]
+        accumulate = solve(jnp.eye(grid.count) + model.weight_decay * step, step)
+        self.accumulate = accumulate if noise is None else accumulate[:, -1]
         self.kept = 1 - model.weight_decay * self.accumulate.sum(axis=1)
+
+    @property
+    def triangular(self) -> bool:
+        return isinstance(self.operator, Triangle)
 
     def evaluate(self, covariance: Array, old: Array) -> Point:
         """C from Δ, in the array of an `old` C."""
         phi, earlier = self.phi, self.history.marginals.value
-        newest = phi.marginal(self.operator.diagonal(covariance))
+        own = phi.marginal(self.operator.spread_diagonal(self.operator.diagonal(covariance)))
+        rows = (own[..., -1] if self.triangular else own[:, 0])[..., None]
         strip, square = jnp.split(covariance.reshape(old.shape), [earlier[0].size], axis=1)
-        strip = phi.correlate(strip, newest[..., None], earlier.reshape(len(earlier), -1))
-        square = phi.correlate(square, newest[..., None], newest)
-        return Point(covariance, joined([strip, square], old), newest)
+        strip = phi.correlate(strip, rows, earlier.reshape(len(earlier), 1, -1))
+        return Point(
+            covariance, joined([strip, phi.correlate(square, rows, own)], old), rows[..., 0]
+        )
+
+    def kernel_arguments(self, covariance: Array) -> list[tuple[Array, Array, Array]]:
+        """Δ(t, s), Δ(t, t) and Δ(s, s), for consecutive parts of C's axis of s."""
+        flat, diagonal = covariance.reshape(len(covariance), -1), self.operator.diagonal(covariance)
+        earlier, own = self.history.variance.reshape(1, -1), self.operator.spread_diagonal(diagonal)
+        if not self.triangular:
+            return [(flat, diagonal[:, None], jnp.hstack([earlier, own]))]
+        strip, square = jnp.split(flat, [earlier.size], axis=1)
+        return [(strip, diagonal[:, None], earlier), (square, diagonal[:, None], own)]
 
     def marginals(self, newest: Array) -> Array:
         return jnp.concatenate([self.history.marginals.value, newest[:, None]], axis=1)
@@ -88,7 +116,13 @@ class Block(eqx.Module):
 
     def lesson(self, correlation: Array) -> Lesson:
         past, square = jnp.split(correlation, [self.history.row.size], axis=1)
-        return Lesson(past, square, self.model.learning_rate, self.duration)
+        return Lesson(
+            past, square, self.model.learning_rate, self.duration, self.pace, self.triangular
+        )
+
+    def response(self, overlap: Array) -> Array:
+        """The output at each node that an error at each node causes within the block."""
+        return self.operator.gather(self.accumulate * overlap)
 
     def readout(self, correlation: Array) -> Readout:
         """Fast learning is stiff, so its linear system is solved exactly.
@@ -96,7 +130,7 @@ class Block(eqx.Module):
         It is solved for the error, whose rounding a long block would otherwise multiply by αh.
         """
         overlap = self.model.rule.overlap(self.history.memory, self.lesson(correlation))
-        response = self.accumulate * overlap
+        response = self.response(overlap)
         weights = jnp.pad(self.history.readout, ((0, len(overlap)), (0, 0)))
         recalled = self.kept[:, None] * (correlation @ weights)
         error = solve(jnp.eye(len(response)) + response, self.target - recalled)
@@ -109,7 +143,13 @@ class Block(eqx.Module):
 
     def residual(self, covariance: Array, correlation: Array) -> Array:
         fields = self.fields(self.readout(correlation).output)
-        driven = jnp.sum(fields[:, -1, :, None, None] * fields[:, None], axis=0)
+        present, earlier = fields[:, -1, :, None, None], fields[:, None]
+        if self.triangular:
+            own = self.operator.spread(fields[:, -1])[:, :, None]
+            earlier = jnp.where(
+                jnp.arange(fields.shape[1])[:, None] < fields.shape[1] - 1, earlier, own
+            )
+        driven = jnp.sum(present * earlier, axis=0)
         recurrent = self.model.gain**2 * correlation.reshape(covariance.shape)
         return self.operator.residual(covariance, recurrent + driven)
 

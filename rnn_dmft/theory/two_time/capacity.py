@@ -29,10 +29,10 @@ def sized(solver: TwoTimeSolver, duration: float | None) -> TwoTimeSolver:
     if resolution.growing and not known:
         ladder, usual = capacities(model), usual_panels(resolution.accuracy, bool(solver.two_time))
         # A rule with a memory merges far less, as it magnifies what a merge loses.
-        wanted = usual * (1 + model.signal.features(duration) / 8)
+        wanted = usual * (1 + model.signals.features(duration) / 8)
         wanted = 2 * wanted + 16 if ladder is SQUARE_CAPACITIES else wanted
         panels = min(4 * math.ceil((wanted + 1) / 4) - 1, ladder[-1])
-    elif resolution.growing and not isinstance(model.target, Target):
+    elif resolution.growing and not model.is_moving:
         panels = usual_panels(resolution.accuracy, False)
     if panels > CAPACITIES[1]:
         what = f"a history of {panels} panels with {model.rule!r}"
@@ -43,20 +43,21 @@ def sized(solver: TwoTimeSolver, duration: float | None) -> TwoTimeSolver:
 
 def refuse_impossible(model: Model, duration: float | None) -> None:
     """Refuse at once a run that is sure to pass the limit on blocks, or on panels."""
-    if duration is None or not isinstance(model.target, Target):
+    if duration is None or not model.is_moving:
         return
-    kinks = concrete(model.signal.breaks())
+    kinks = concrete(model.signals.breaks())
     if kinks is not None and (count := np.sum((kinks > 0) & (kinks < duration))) > MAX_STEPS:
         raise ValueError(
-            f"the target has {count:,} samples or kinks by t = {duration:g}, each of which ends a "
-            f"block, and the limit is {MAX_STEPS:,}; sample it less finely, or shorten the run"
+            f"the signals have {count:,} samples or kinks by t = {duration:g}, each of which ends a "
+            f"block, and the limit is {MAX_STEPS:,}; sample them less finely, or shorten the run"
         )
     stop = None if model.learning_stop is None else concrete(model.learning_stop)
-    learning = duration if stop is None else min(duration, float(stop))
-    swings = model.signal.features(learning) - model.signal.features(0.0)
+    driven = stop is None or isinstance(model.input, Target)
+    learning = duration if driven else min(duration, float(stop))  # pyright: ignore
+    swings = model.signals.features(learning) - model.signals.features(0.0)
     if swings > (most := capacities(model)[-1]):
         raise ValueError(
-            f"by t = {learning:g} the target needs about {swings:,.0f} history panels (4 a "
+            f"by t = {learning:g} the signals need about {swings:,.0f} history panels (4 a "
             f"period), and the limit with {model.rule!r} is {most}; shorten the run"
         )
 

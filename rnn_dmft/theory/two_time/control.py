@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
             variance=jnp.append(past.variance[-1, -1], longer.variance[-1]),
             output=jnp.concatenate([past.output[None], readout.output]),
             monitored=jnp.concatenate([jnp.stack(functions), longer.fields]),
-            unseen=_unseen_target(block),
+            unseen=_unseen(block),
         )
 
 
@@ -55,20 +55,26 @@ class Units(NamedTuple):
     monitored: Array
 
 
-def _unseen_target(block: Block) -> Array:
-    """The output that is lost with whatever the target does between the nodes."""
-    model, start = block.model, block.history.time
-    if not model.signal.probes:
+def _unseen(block: Block) -> Array:
+    """The effect of whatever the signals do between the nodes."""
+    model, signals, start = block.model, block.model.signals, block.history.time
+    if not signals.probes:
         return jnp.zeros((1, 1))
-    points = np.linspace(0, 1, model.signal.probes, endpoint=False)
-    times = clipped(start + (block.end - start) * points, interior(start, block.end))
-    missed = (
-        model.signal.at(times)
-        - interpolation_matrix(block.operator.grid.nodes, points) @ block.target
+    points, length = np.linspace(0, 1, signals.probes, endpoint=False), block.end - start
+    exact = signals.at(clipped(start + length * points, interior(start, block.end)))
+    missed = exact - interpolation_matrix(block.operator.grid.nodes, points) @ signals.at(
+        block.times
     )
-    return missed * lax.stop_gradient(
-        jnp.minimum(model.learning_rate * block.duration, len(points))
+    # A target acts through learning, unless it is fed back. Any other signal may act at once.
+    direct = (
+        np.arange(missed.shape[1])
+        >= (model.teacher_forcing is None and model.terms is None) * block.target.shape[1]
     )
+    reach = (
+        model.learning_rate * jnp.sum(jnp.abs(block.accumulate[-1]))
+        + direct * length / model.time_constant
+    )
+    return missed * lax.stop_gradient(jnp.minimum(reach, len(points)))
 
 
 def damping(variances: Array) -> Array:
@@ -215,7 +221,7 @@ def block_end(model: Model, time: Array, length: Array, until: Array) -> Array:
 
     It is NaN if a signal's jumps cannot be found.
     """
-    length = lax.stop_gradient(jnp.minimum(length, model.signal.longest_step(model.time_constant)))
+    length = lax.stop_gradient(jnp.minimum(length, model.signals.longest_step(model.time_constant)))
     reach = lax.stop_gradient(time) + 1.02 * length
     kink = model.next_break(lax.stop_gradient(time), reach)
     stop = jnp.where(kink > until, lax.stop_gradient(until), kink)

@@ -61,7 +61,10 @@ def find_fixed_point(block: Block, guess: Guess, active: Array, tolerance: Array
     first = level_row + jnp.pad(pattern, ((0, 0), (len(widths) - 2, 0), (0, 0)))
     first, level = block.evaluate(first, guess.correlation), jnp.ones_like(block.target)
     expected = Readout(past.output * level, guess.error * level, guess.overlap)
-    newton, half = Newton(block, first, expected, size), len(pattern) // 2
+    newton, half = (
+        block.operator.preconditioned(Newton(block, first, expected, size)),
+        len(pattern) // 2,
+    )
     weights = weights / size
 
     # C is loop state, so that XLA computes it once rather than inside each of its uses.
@@ -102,17 +105,20 @@ def settled(block: Block, point: Point, solver: LinearSolver) -> Point:
 def _settled_jvp(primals: tuple, tangents: tuple) -> tuple[Point, Point]:
     (block, _, solver), moved = primals, tangents[0]
     point = covariance, correlation, marginal = settled(*primals)
-    variances = block.variances(covariance)
-    arguments = covariance.reshape(correlation.shape), variances[-1, :, None], variances.ravel()
-    slope, swell, past_swell = block.phi.partials(*arguments)
+    arguments = block.kernel_arguments(covariance)
+    partials = [block.phi.partials(*part) for part in arguments]
+
+    def through(changes: list[tuple[Array, ...]]) -> Array:
+        parts = zip(partials, changes, strict=True)
+        return jnp.hstack([sum(a * b for a, b in zip(*part, strict=True)) for part in parts])
 
     def through_covariance(change: Array) -> Array:
-        own = block.operator.diagonal(change)
-        earlier = jnp.pad(own, (block.history.row.size, 0))
-        return slope * change.reshape(slope.shape) + swell * own[:, None] + past_swell * earlier
+        return through(in_covariance(change))
 
-    direct = past_swell * jnp.pad(moved.history.variance.ravel(), (0, len(slope)))
-    direct = direct + block.phi.own_change(moved.phi, *arguments)
+    in_covariance = jax.linearize(block.kernel_arguments, covariance)[1]
+    direct = through(jax.jvp(lambda own: own.kernel_arguments(covariance), (block,), (moved,))[1])
+    if jax.tree.leaves(block.phi):
+        direct += jnp.hstack([block.phi.own_change(moved.phi, *part) for part in arguments])
     right = jax.jvp(lambda b, c: -b.residual(covariance, c), (block, correlation), (moved, direct))[
         1
     ]

@@ -19,7 +19,7 @@ from ...numerics.jets import Jet, push, stage
 from ...numerics.loops import MAX_STEPS, SCAN_LENGTH, nested, pooled, scan_while
 from ...progress import progress_bar
 from ...status import Status
-from ..bulk import is_rough
+from ..bulk import Bulk, is_rough
 from ..resolution import CAPACITIES, Resolution, resolved
 from ..threshold import threshold
 from .event import Event, Watch
@@ -71,7 +71,7 @@ def march(solver: Jet, saveat: Jet, event: Event, edge: Jet | None = None) -> tu
 
 
 def find_edge(solver: Jet) -> Jet:
-    return _threshold(solver.rearranged(lambda solver: solver.bulk))
+    return _threshold(_bulk(solver))
 
 
 def usual_parameters(inputs: tuple) -> Any:
@@ -86,11 +86,16 @@ def usual_parameters(inputs: tuple) -> Any:
 _threshold = stage(threshold)
 
 
+@stage
+def _bulk(solver: TwoTimeSolver) -> Bulk:
+    return solver.bulk
+
+
 def _steady(solver: Jet, edge: Jet | None) -> Jet:
     if solver.value.model.initial_variance is not None:
         return solver.rearranged(lambda _: None)
-    bulk, own = solver.rearranged(lambda solver: solver.bulk), solver.value
-    return _steady_origin(bulk, find_edge(solver) if edge is None else edge, own.steady_panels)
+    bulk, own = _bulk(solver), solver.value
+    return _steady_origin(bulk, _threshold(bulk) if edge is None else edge, own.steady_panels)
 
 
 @partial(compiled, static_argnums=2)

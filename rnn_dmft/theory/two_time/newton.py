@@ -69,7 +69,7 @@ class Newton(eqx.Module):
         loop = loop.transpose(2, 1, 0).reshape(2 * grid.count, -1)
         at_nodes = np.kron(np.eye(2), to_modes)
         loop = loop @ at_nodes + jnp.sum(readout * swell) * np.eye(2 * grid.count, k=-grid.count)
-        resist = jnp.pad(block.accumulate * expected.overlap, (grid.count, 0))
+        resist = jnp.pad(block.response(expected.overlap), (grid.count, 0))
         kept = jnp.append(np.ones(grid.count), block.kept)
         system = np.eye(2 * grid.count) + resist - kept[:, None] * loop
         self.feedback = jnp.dot(at_nodes, inverse(system)) * kept
@@ -95,12 +95,17 @@ class Newton(eqx.Module):
 
 def _partials(block: Block, guess: Point, size: Array) -> tuple[Array, Array]:
     """Rough derivatives of C in Δ(t, s) and in Δ(t, t), along the block's middle row."""
-    phi, middle = block.phi, len(guess.covariance) // 2
-    row, variance = guess.covariance[middle], guess.covariance[middle, -1, middle]
+    phi, operator, middle = block.phi, block.operator, len(guess.covariance) // 2
+    row, diagonal = guess.covariance[middle], operator.diagonal(guess.covariance)
     # Less covariance and more variance both keep the correlation coefficient below 1.
     shift = 4 * epsilon() ** 0.5 * size
-    rows = phi.marginal(variance + shift * np.array([[0], [1]]))
-    columns = block.marginals(guess.marginal).reshape(len(rows), -1)
+    rows = phi.marginal(diagonal[middle] + shift * np.array([[0], [1]]))
+    own = (
+        phi.marginal(operator.spread_diagonal(diagonal)[middle])
+        if block.triangular
+        else guess.marginal
+    )
+    columns = block.marginals(own).reshape(len(rows), 1, -1)
     shifted = phi.correlate(row.ravel() - shift * np.array([[1], [0]]), rows, columns)
     change = (shifted - guess.correlation[middle]) / (shift * np.array([[-1], [1]]))
     return tuple(change.reshape(2, *row.shape))

@@ -1,5 +1,7 @@
 """The operator (1 + τ ∂_t)(1 + τ ∂_s) on one block of time, whatever its source."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +41,22 @@ class Operator(eqx.Module):
 
     def diagonal(self, values: Array) -> Array:
         return jnp.sum(values[:, -1] * np.eye(len(values)), axis=-1)
+
+    def spread(self, nodal: Array) -> Array:
+        """A function of s on the block's nodes, at those of the last panel. It gains an axis of t."""
+        return nodal[..., None, :]
+
+    def spread_diagonal(self, diagonal: Array) -> Array:
+        """`spread` for X(s, s), whose value at the block's start is known as well."""
+        return self.spread(diagonal)
+
+    def gather(self, weights: Array) -> Array:
+        """Weights on the last panel's nodes, as weights on the block's nodes."""
+        return weights
+
+    def preconditioned(self, correct: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """A correction for this operator's residuals, from one for those on the square."""
+        return correct
 
     def residual(self, values: Array, source: Array) -> Array:
         """The source less the operator on X, times both widths so that empty panels are fine."""

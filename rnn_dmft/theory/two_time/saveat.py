@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...checks import valid_times
-from ...numerics.collocation import interpolation_matrix, lagrange, radau
+from ...model.targets.base import Target
+from ...numerics.collocation import gauss_legendre, interpolation_matrix, lagrange, radau
 from .event import Watch
 from .history import History
 from .solver import Piece
@@ -89,12 +90,44 @@ class AtTimes(SaveAt):
             return values[:, 0] + jnp.sum(weights * (values[:, 1:] - values[:, :1]), axis=1)
 
         new = jax.tree.map(evaluate, Samples(piece.output, piece.variance, piece.covariance, None))
-        new = new._replace(edges=piece.edges) if self.rows else new
+        if self.rows:  # a triangle's row at t is on nodes that end at t
+            new = new._replace(
+                edges=piece.edges.at[:, -1].set(ts) if piece.triangular else piece.edges
+            )
         return jax.tree.map(lambda old, new: jax.vmap(jnp.where)(inside, new, old), record, new)
 
 
 class AtTimePairs(AtTimes):
     rows: ClassVar[bool] = True
+
+
+class OverWindow(SaveAt):
+    """The integral of |ŷ* - ŷ|² between two times."""
+
+    target: Target
+    window: Array
+
+    def valid(self) -> Array:
+        return valid_times(self.window) & (self.window[0] < self.window[1])
+
+    def blank(self, history: History) -> Array:
+        return jnp.zeros(())
+
+    def collect(self, record: Array, pieces: Piece, watch: Watch) -> Array:
+        count = pieces.variance.shape[1]
+        nodes, weights = gauss_legendre(4 * count)
+        start, end = (
+            jnp.where(pieces.accepted, edge, n)[:, None]
+            for n, edge in enumerate((pieces.start, pieces.end))
+        )
+        # A block that starts at a window's edge gives that edge its derivative, once.
+        low = jnp.where(start > self.window[0], start, self.window[0])
+        high = jnp.where(end < self.window[1], end, self.window[1])
+        inside = pieces.accepted[:, None] & (low < high)
+        times = jnp.where(inside, low + (high - low) * nodes, start)
+        basis = lagrange(radau(count - 1).closed, (times - start) / (end - start))
+        error = jnp.where(inside[..., None], self.target.at(times) - basis @ pieces.output, 0)
+        return record + jnp.sum((high - low) * weights * jnp.sum(error**2, axis=-1))
 
 
 def covariance_grid(samples: Samples, ts: Array) -> Array:

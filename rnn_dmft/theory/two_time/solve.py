@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
@@ -10,19 +11,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ...checks import as_times, require_memory
+from ...checks import NON_NEGATIVE, as_scalar, as_times, require_memory
 from ...model.model import Model
 from ...numerics.arrays import concrete
 from ...numerics.compiling import compiled, is_plain
-from ...numerics.jets import Jet, differentiated, push
+from ...numerics.jets import Jet, differentiated, push, stage
 from ...results import CURVES, Columns, Result, curves, to_dataset
 from ...status import Status
-from ..driver import masked
+from ..driver import Answer, masked
 from .capacity import refuse_impossible, sized
 from .event import Event
 from .march import march, usual_parameters
-from .saveat import AtTimePairs, AtTimes, Samples, covariance_grid
-from .solver import TwoTimeSolver
+from .saveat import AtTimePairs, AtTimes, OverWindow, Samples, covariance_grid
+from .solver import TwoTimeSolver, rule_coverage
 
 if TYPE_CHECKING:
     import xarray
@@ -51,6 +52,24 @@ class Solution(Result):
     tolerance: Array | np.ndarray
     blocks: Array
     reached: Array
+    settings: tuple[float | None, int | None] = eqx.field(static=True)
+
+    def error(
+        self, start: ArrayLike | None = None, end: ArrayLike | None = None, throw: bool = True
+    ) -> Array:
+        """The root mean square of |ŷ* - ŷ| between two times; by default the ends of `ts`.
+
+        It solves again up to `end` and integrates over the blocks, so `ts` has no part in it.
+        """
+        window = as_window(self.ts, start, end)
+        known = concrete(window)
+        duration = None if known is None else float(known[1])
+        refuse_impossible(self.model, duration)
+        solver = sized(TwoTimeSolver(self.model, *self.settings), duration)
+        inputs = solver, OverWindow(solver.model.signal, window)
+        value, status = differentiated(_error, inputs, usual_parameters)
+        status.check(throw)
+        return value
 
     def columns(self) -> Columns:
         return curves(self, CURVES)
@@ -111,7 +130,8 @@ def solve(
 
     parts = differentiated(partial(_solve, len(ts)), (sized(solver, duration), saveat), usual)
     parts["status"].check(throw, parts["reached"])
-    return Solution(model, ts, tolerance=solver.tolerance, **parts)
+    settings = None if tolerance is None else float(solver.tolerance), history
+    return Solution(model, ts, tolerance=solver.tolerance, settings=settings, **parts)
 
 
 def _solve(count: int, inputs: Jet) -> Jet:
@@ -145,7 +165,35 @@ def _observe(
         arrays = dict(
             zip(CURVES, (output, variance, stability, correlation, covariance), strict=True)
         )
-        verdict = {"status": status, "blocks": work[0], "reached": jax.lax.stop_gradient(edges[-1])}
+        verdict = {
+            "status": rule_coverage(model).then(status),
+            "blocks": work[0],
+            "reached": jax.lax.stop_gradient(edges[-1]),
+        }
         return masked(status, arrays, model) | verdict
 
     return push(observe, solver, saveat, record)
+
+
+def as_window(ts: Array, start: ArrayLike | None, end: ArrayLike | None) -> Array:
+    start = ts[0] if start is None else as_scalar("start", start, NON_NEGATIVE)
+    end = ts[-1] if end is None else as_scalar("end", end, NON_NEGATIVE)
+    if (known := concrete(window := jnp.stack([start, end]))) is not None and known[0] >= known[1]:
+        raise ValueError(f"start must be before end, got {known[0]:g} and {known[1]:g}")
+    return window
+
+
+def _error(inputs: Jet) -> Jet:
+    solver, saveat = inputs[0], inputs[1]
+    horizon = jax.lax.stop_gradient(saveat.value.window)[1]
+    progress = march(solver, saveat, Event.at(horizon, shared=is_plain(inputs)))[1]
+    return _root_mean(solver, saveat, progress.record, progress.status)
+
+
+@stage
+def _root_mean(
+    solver: TwoTimeSolver, saveat: OverWindow, integral: Array, status: Status
+) -> Answer:
+    status, mean = rule_coverage(solver.model).then(status), integral / jnp.diff(saveat.window)[0]
+    root = jnp.where(mean > 0, jnp.sqrt(jnp.where(mean > 0, mean, 1)), 0)
+    return Answer(masked(status, root, (solver.model, saveat)), status)

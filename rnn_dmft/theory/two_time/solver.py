@@ -10,7 +10,6 @@ from jax import Array, lax
 from ...checks import Range, as_count, as_scalar
 from ...model.activations.base import Activation
 from ...model.model import Model, as_model, in_working_precision
-from ...model.targets.base import Target
 from ...numerics.arrays import (
     altered,
     concrete,
@@ -24,6 +23,7 @@ from ...numerics.compiling import compiled
 from ...numerics.jets import Fixed, Jet, push
 from ...status import Status
 from ..bulk import Bulk
+from ..driver import refusal
 from ..resolution import (
     MOST_PANELS,
     Resolution,
@@ -80,6 +80,7 @@ class Piece(eqx.Module):
         output: ŷ, of shape (nodes + 1, outputs).
         variance: Δ(t, t), of shape (nodes + 1,).
         covariance: Δ(t, s), of shape (nodes + 1, panels + 1, nodes).
+        triangular: whether the s of its last panel runs only up to each t, as with noise.
     """
 
     accepted: Array
@@ -87,6 +88,7 @@ class Piece(eqx.Module):
     output: Array
     variance: Array
     covariance: Array | None
+    triangular: bool = eqx.field(static=True)
 
     @property
     def start(self) -> Array:
@@ -133,7 +135,7 @@ class TwoTimeSolver(eqx.Module):
         accuracy = 1.001 * min(float(self.tolerance), default_tolerance())
         accuracy = 10.0 ** math.floor(math.log10(accuracy))
         panels = usual_panels(accuracy, bool(two_time))
-        if isinstance(model.target, Target):
+        if model.is_moving:
             panels = next(count for count in capacities(model)[1:] if count >= panels)
         if history is not None:
             panels = as_count("history", history, 4, MOST_PANELS)
@@ -201,7 +203,7 @@ def first_state(solver: Jet, steady: Jet) -> State:
         ),
         peaks=jnp.array([origin.variance, 0, origin.variance]),
         work=jnp.zeros(3, jnp.int32),
-        status=Status.first(invalid=~model.valid()).then(origin.status),
+        status=Status(rule_coverage(model).code).then(origin.status),
     )
 
 
@@ -241,7 +243,7 @@ def step(
             [
                 evidence.variance[-1],
                 largest(evidence.output),
-                largest(fixed.target * model.feedback_scale) ** 2,
+                _explained(fixed, longer),
             ]
         ),
     )
@@ -256,8 +258,10 @@ def step(
     stuck = ~accepted & (length < 4 * epsilon() * past.time + 1e-14 * model.time_constant)
     status = Status.first(
         history_full=accepted & (jnp.min(losses) > own.tolerance) & (longer.time < until),
+        negative_pace=fixed.pace is not None and jnp.min(fixed.pace) < -10 * epsilon(),
         hidden_jumps=jnp.isnan(fixed.end),
-        signal_not_finite=stuck & ~jnp.isfinite(jnp.sum(fixed.target) + jnp.sum(evidence.unseen)),
+        signal_not_finite=stuck
+        & ~jnp.isfinite(jnp.sum(model.signals.at(fixed.times)) + jnp.sum(evidence.unseen)),
         diverged=accepted & (evidence.variance[-1] > RUNAWAY * jnp.maximum(state.peaks[2], 1)),
         rounding=accepted & (control.rounding_error(model, longer, evidence) > own.tolerance),
         step_too_small=stuck,
@@ -272,11 +276,35 @@ def step(
 
     def as_piece(outcome: tuple[History, control.Evidence, Fixed]) -> Piece:
         longer, evidence, _ = outcome
-        return Piece(None, longer.edges, evidence.output, evidence.variance, evidence.rows)  # pyright: ignore
+        return Piece(
+            None, longer.edges, evidence.output, evidence.variance, evidence.rows, fixed.triangular
+        )  # pyright: ignore
 
     piece = outcome.rearranged(as_piece)
     piece = altered(piece, value=altered(piece.value, accepted=accepted))
     return State(past, merging, length, guess, peaks, work, status), piece
+
+
+def _explained(block: Block, history: History) -> Array:
+    """The variance that the target, the inputs and the noise could give."""
+    model, outputs = block.model, block.target.shape[1]
+    causes = jnp.append(model.feedback_scale * block.target, history.fields[outputs:, -1])
+    return largest(causes) ** 2 + (0 if model.noise is None else model.noise)
+
+
+def rule_coverage(model: Model) -> Status:
+    """A rule that was written without noise or schedules in mind must not be trusted with them."""
+    rule, unit = model.rule, jnp.zeros(())
+    paced = any(
+        term.pace(unit) is not None for term in model.all_terms if term.name != "learning_stop"
+    )
+    return refusal(
+        model,
+        noise_with_this_rule=model.noise is not None and not rule.takes_triangle,
+        a_schedule_with_this_rule=paced
+        and not rule.takes_pace
+        and rule.theory_memory(1) is not None,
+    )
 
 
 def usual_panels(accuracy: float, two_time: bool) -> int:

@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from ...model.activations.base import Activation
 from ...model.model import Model
-from ...model.terms.base import Moment
 from ...numerics.collocation import radau
 from ...numerics.jets import Fixed
 from ...status import Status
@@ -32,7 +31,7 @@ class Origin(NamedTuple):
 
 def steady_origin(bulk: Bulk, edge: Threshold, panels: int) -> Origin:
     """The untrained network's stationary autocovariance."""
-    state, points = find_orbit(bulk, edge, None), radau(block_nodes()).nodes
+    state, points = find_orbit(bulk, edge, bulk.held), radau(block_nodes()).nodes
     # Panels widen with the lag. The oldest is so long that its start is forgotten.
     decay = lax.stop_gradient(jnp.minimum(state.decay_time, 1e6 * bulk.time_constant))
     edges = -np.append(1e9, 24 * np.sinh(np.linspace(3.6, 0, panels)) / np.sinh(3.6))
@@ -57,7 +56,7 @@ def first_history(model: Model, phi: Activation, origin: Origin) -> History:
         edges=origin.edges,
         row=origin.row,
         variance=origin.variance * ones,
-        fields=model.field(Moment(jnp.zeros(()), silence, silence))[:, None, None] * ones,
+        fields=model.field_at_rest()[:, None, None] * ones,
         readout=jnp.zeros((ones.size, outputs)),
         output=silence,
         memory=model.rule.theory_memory(ones.size),
