@@ -1,4 +1,4 @@
-"""Errors of random models with inputs, noise, teacher forcing and schedules."""
+"""Errors of random models with moving targets, inputs, noise, teacher forcing and schedules."""
 
 from functools import partial
 from typing import Any
@@ -20,6 +20,15 @@ def noisy(random: np.random.Generator) -> dict[str, Any]:
     }
 
 
+def periodic(random: np.random.Generator) -> dict[str, Any]:
+    target = rd.Sinusoid(random.uniform(0.3, 3), random.uniform(8, 60))
+    return {
+        "target": target,
+        "learning_rate": 10 ** random.uniform(-1, 1.5),
+        "initial_variance": 1.0,
+    }
+
+
 def task(random: np.random.Generator) -> dict[str, Any]:
     return {
         "target": rd.Sinusoid(random.uniform(0.3, 2), random.uniform(10, 60)),
@@ -38,6 +47,7 @@ def noisy_force(random: np.random.Generator) -> dict[str, Any]:
 
 
 KINDS = {
+    "periodic target": (periodic, 80),
     "noise and a constant input, steady start": (noisy, 500),
     "moving input, forcing and schedule": (task, 80),
     "the same with noise and least squares": (noisy_force, 50),

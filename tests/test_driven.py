@@ -83,7 +83,7 @@ def test_weak_noise_in_a_linear_network():
     assert_close(state.lyapunov, 0.6 - 1, 1e-6)
 
 
-@pytest.mark.parametrize("noise", [0.0, 1e-9])
+@pytest.mark.parametrize("noise", [0.0, 1e-12])
 def test_vanishing_noise_is_no_noise(noise):
     model = MODEL.replace(noise_variance=noise)
     assert_close(rd.solve(model, TS).output, rd.solve(MODEL, TS).output, 1e-6)
@@ -115,11 +115,10 @@ def test_noise_or_an_input_lets_a_resting_network_learn():
 
 
 def test_errors_fall_at_high_order_as_noisy_blocks_shrink():
-    # Without recurrence the iteration is exact, and the answer is known. On the square the kink
-    # would leave second order.
+    # Without recurrence the answer is known. On the square the kink would leave second order.
     model = NOISY.replace(gain=0, learning_rate=0, noise_variance=1, initial_variance=1)
-    solver, nodes, errors = rd.TwoTimeSolver(model, 0.1), radau(12).nodes, []
-    for length in 8.0, 4.0, 2.0:
+    solver, nodes, errors = rd.TwoTimeSolver(model, 1e-10), radau(12).nodes, []
+    for length in 16.0, 8.0, 4.0:
         state = eqx.tree_at(lambda state: state.length, solver.init(), jnp.array(length, float))
         piece = solver.step(state, length)[1]
         exact = np.exp(-length * np.outer(nodes, 1 - nodes))

@@ -44,8 +44,8 @@ def test_periods_need_two_capacities_and_a_widened_history_loses_nothing(compila
     ts = np.linspace(0, 600, 21)
     solutions = [rd.solve(model.replace(**{"target.period": p}), ts) for p in (1e4, 300, 100, 30)]
     assert marches(compilations) <= 2
-    whole = rd.solve(model, ts, history=447)
-    assert 150 < whole.blocks < 447  # so nothing was merged, and 63 panels cannot have served
+    whole = rd.solve(model, ts, history=511)
+    assert 150 < whole.blocks < 511  # so nothing was merged, and 63 panels cannot have served
     assert_close(solutions[-1].output, whole.output, 1e-6)
 
 

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 MOST_PANELS = 4096
 # Few capacities mean few compilations. A block adds one panel, which makes the rows even.
-CAPACITIES = 23, 63, 447, 1023, 2047, MOST_PANELS
+CAPACITIES = 23, 63, 511, 1023, 2047, MOST_PANELS
 # A rule that holds a square over the history loses more to empty panels than to compiling.
 SQUARE_CAPACITIES = 31, 63, 95, 127, 191, 255, 383, 511, 767, 1023
 

@@ -29,7 +29,7 @@ def sized(solver: TwoTimeSolver, duration: float | None) -> TwoTimeSolver:
     if resolution.growing and not known:
         ladder, usual = capacities(model), usual_panels(resolution.accuracy, bool(solver.two_time))
         # A rule with a memory merges far less, as it magnifies what a merge loses.
-        wanted = usual * (1 + model.signals.features(duration) / 8)
+        wanted = usual * (1 + model.signals.features(duration) / 7)
         wanted = 2 * wanted + 16 if ladder is SQUARE_CAPACITIES else wanted
         panels = min(4 * math.ceil((wanted + 1) / 4) - 1, ladder[-1])
     elif resolution.growing and not model.is_moving:

@@ -148,7 +148,7 @@ def judge(
     """The block's error, and that of merging each pair of panels, in value and derivatives."""
     edges, unit = history.edges, units(model, history, evidence.value, peaks)
     # A two-time grid shows the row itself.
-    shown = two_time * jnp.maximum(unit.row[-1, 0], 1) ** 0.5
+    shown = 4 * two_time * jnp.maximum(unit.row[-1, 0], 1) ** 0.5
     error = _block_error(evidence.value, unit, two_time)
     lost = _losses(edges, evidence.value.monitored, unit.monitored)
     # A rule magnifies errors only where it has learned.
@@ -186,6 +186,11 @@ def judge(
     return jnp.maximum(error, errors), jnp.maximum(losses, more)
 
 
+def caution(model: Model) -> float:
+    """A driven network's variance swings, and is less accurate between the nodes than it looks."""
+    return 6 if model.is_moving else 1
+
+
 def rounding_error(model: Model, history: History, evidence: Evidence) -> Array:
     """What rounding does to the output, whose terms can be far larger than their sum."""
     terms = jnp.max(jnp.sum(jnp.abs(history.readout), axis=0)) * evidence.monitored[1, -1, -1]
@@ -209,9 +214,10 @@ def usual_iterations(goal: Array) -> Array:
     return jnp.maximum(-1.6 * jnp.log10(goal), 13)
 
 
-def growth(error: Array, effort: Array, nodes: int) -> Array:
+def growth(model: Model, error: Array, effort: Array, nodes: int) -> Array:
     """The factor on the next length. It aims below an error of 1, and at an effort of 1."""
-    accurate = 0.9 * (error + 1e-30) ** (-1 / (nodes - 1))
+    safety = 0.8 if model.is_moving else 0.9  # the error then varies from block to block
+    accurate = safety * (error + 1e-30) ** (-1 / (nodes - 1))
     factor = jnp.clip(jnp.minimum(accurate, 4.5 ** (1 - effort)), 0.1, 3)
     return jnp.where(error < jnp.inf, factor, 0.5)
 

@@ -248,10 +248,10 @@ def step(
         ),
     )
     error, losses = control.judge(model, longer, lax.stop_gradient(outcome[1]), peaks, own.two_time)
-    error = jnp.where(found.converged, error / tolerance, jnp.inf)
+    error = jnp.where(found.converged, control.caution(model) * error / tolerance, jnp.inf)
     accepted = error <= 1
 
-    growth = control.growth(error, found.effort, own.nodes)
+    growth = control.growth(model, error, found.effort, own.nodes)
     length = growth * (longer.time - past.time)
     # A block that was cut short is no reason to shorten the next.
     length = jnp.where(accepted & (growth > 1), jnp.maximum(length, state.length), length)
