@@ -66,7 +66,7 @@ def random_errors(kind: str, seed: int) -> list[float]:
 def run(settings: Settings) -> None:
     rows = []
     for kind in KINDS:
-        errors = np.array([max(random_errors(kind, seed)) for seed in range(MODELS)])
+        errors = np.array([np.max(random_errors(kind, seed)) for seed in range(MODELS)])
         rows.append([kind, int(np.isnan(errors).sum()), np.nanmedian(errors), np.nanmax(errors)])
     table(
         f"{MODELS} random models of each kind", ["Kind", "Refused", "Median error", "Largest"], rows

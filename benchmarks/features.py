@@ -77,6 +77,21 @@ def features() -> dict[str, list[Callable]]:
         "function of time: duration 60, 600": [
             solving(t, target=lambda t: 1 + jnp.sin(t / 20) / 2) for t in (60, 600)
         ],
+        "noise, paper case: duration 400, 4000": [
+            partial(rd.solve, STEADY.replace(noise_variance=0.05), np.linspace(0, t, 101))
+            for t in (400, 4000)
+        ],
+        "noise 0.125, gain 1.8: duration 60, 400": [
+            solving(t, gain=1.8, learning_rate=0.1, noise_variance=0.125) for t in (60, 400)
+        ],
+        "noisy stationary state: gain 1.3, 4": [
+            partial(rd.stationary, rd.Model(g, noise_variance=0.1), 0.1) for g in (1.3, 4)
+        ],
+        "periodic input: 2, 20 periods": [solving(25 * n, input=wave) for n in (2, 20)],
+        "schedule: 1, 8 episodes": [
+            solving(40 * n, schedule=rd.Steps(20.0 * np.arange(1, 2 * n), [1, 0] * n))
+            for n in (1, 8)
+        ],
         "LeastSquares, sinusoid: 2, 20 periods": [
             solving(25 * n, target=wave, rule=force, learning_rate=2.0) for n in (2, 20)
         ],

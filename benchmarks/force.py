@@ -21,19 +21,24 @@ def random_errors(seed: int) -> list[float]:
         learning_stop=0.8 * duration,
     )
     ts = np.linspace(0, duration, 101)
-    exact = tightly(lambda **_: rd.solve(model, ts, tolerance=1e-8, history=159, throw=False))
+    exact = tightly(lambda **_: rd.solve(model, ts, tolerance=1e-8, throw=False))
     found = rd.solve(model, ts, throw=False)
-    return [rate, error(found.output, exact.output), error(found.variance, exact.variance)]
+
+    def worst(times: np.ndarray) -> float:
+        pairs = (found.output, exact.output), (found.variance, exact.variance)
+        return np.max([error(ours[times], theirs[times]) for ours, theirs in pairs])
+
+    return [rate, worst(ts <= model.learning_stop), worst(ts > model.learning_stop)]
 
 
 def run(settings: Settings) -> None:
-    rates, *errors = np.array([random_errors(seed) for seed in range(MODELS)]).T
-    worst, rows = np.max(errors, axis=0), []
+    errors, rows = np.array([random_errors(seed) for seed in range(MODELS)]), []
     for power in range(4):
-        chosen = worst[np.floor(np.log10(rates)) == power]
-        solved = chosen[~np.isnan(chosen)]
-        figures = (np.median(solved), solved.max()) if solved.size else (np.nan, np.nan)
+        chosen = errors[np.floor(np.log10(errors[:, 0])) == power, 1:]
+        solved = chosen[~np.isnan(chosen).any(axis=1)]
+        figures = [*solved.max(axis=0), np.median(solved[:, 1])] if solved.size else [np.nan] * 3
         rows.append(
             [f"1e{power} to 1e{power + 1}", len(chosen), len(chosen) - len(solved), *figures]
         )
-    table("Least squares", ["Rate", "Models", "Refused", "Median error", "Largest"], rows)
+    header = ["Rate", "Models", "Refused", "Largest in training", "In the free run", "Its median"]
+    table("Errors with least squares", header, rows)

@@ -130,7 +130,8 @@ class Block(eqx.Module):
         It is solved for the error, whose rounding a long block would otherwise multiply by αh.
         """
         overlap = self.model.rule.overlap(self.history.memory, self.lesson(correlation))
-        response = self.response(overlap)
+        # Stored, or a GPU would go back to all of C for each use of it.
+        response = lax.optimization_barrier(self.response(overlap))
         weights = jnp.pad(self.history.readout, ((0, len(overlap)), (0, 0)))
         recalled = self.kept[:, None] * (correlation @ weights)
         error = solve(jnp.eye(len(response)) + response, self.target - recalled)

@@ -63,7 +63,9 @@ def march(solver: Jet, saveat: Jet, event: Event, edge: Jet | None = None) -> tu
         if previous and previous.status.failed_with("history_full") and not saveat.value.rows:
             progress = _widen(solver, previous)
         else:
-            progress = _begin(problem, _steady(solver, edge))
+            state = _first_state(solver, _steady(solver, edge))
+            status, *rest = _begin(saveat, event, state)
+            progress = Progress(altered(state, status=status), *rest)
         return (_on_host if plain else _on_device)(problem, progress)
 
     progress = resolved(run, solver.value.model, solver.value.resolution)
@@ -104,14 +106,23 @@ def _steady_origin(bulk: Jet, edge: Jet, panels: int) -> Jet:
 
 
 @compiled
-def _begin(problem: Problem, steady: Jet) -> Progress:
-    state, no, zero = first_state(problem.solver, steady), jnp.array(False), jnp.zeros(())
-    status = Status.first(invalid=~problem.saveat.value.valid()).then(state.status)
-    record = push(lambda saveat, history: saveat.blank(history), problem.saveat, state.past)
-    state, watch = altered(state, status=status), Watch(no, zero, zero, no)
-    progress = Progress(state, watch, record, _unfinished(problem.event, state, watch))
-    # A weak type that the first scan made strong would have it compiled twice.
-    return jax.tree.map(lambda leaf: lax.convert_element_type(leaf, leaf.dtype), progress)
+def _first_state(solver: Jet, steady: Jet) -> State:
+    return _strong(first_state(solver, steady))
+
+
+@compiled
+def _begin(saveat: Jet, event: Event, state: State) -> tuple[Status, Watch, Jet, Array]:
+    status = Status.first(invalid=~saveat.value.valid()).then(state.status)
+    record = push(lambda saveat, history: saveat.blank(history), saveat, state.past)
+    watch = Watch(jnp.array(False), jnp.zeros(()), jnp.zeros(()), jnp.array(False))
+    return _strong(
+        (status, watch, record, _unfinished(event, altered(state, status=status), watch))
+    )
+
+
+def _strong(tree: Any) -> Any:
+    """A weak type that the first scan made strong would have it compiled twice."""
+    return jax.tree.map(lambda leaf: lax.convert_element_type(leaf, leaf.dtype), tree)
 
 
 @compiled

@@ -106,6 +106,10 @@ def _partials(block: Block, guess: Point, size: Array) -> tuple[Array, Array]:
         else guess.marginal
     )
     columns = block.marginals(own).reshape(len(rows), 1, -1)
-    shifted = phi.correlate(row.ravel() - shift * np.array([[1], [0]]), rows, columns)
-    change = (shifted - guess.correlation[middle]) / (shift * np.array([[-1], [1]]))
+    less = shift + 4 * epsilon() ** 0.5 * jnp.abs(row.ravel())
+    shifted = phi.correlate(row.ravel() - less * np.array([[1], [0]]), rows, columns)
+    # XLA would repeat all this in each use, were the divisor one number.
+    change = (shifted - guess.correlation[middle]) / jnp.where(
+        np.array([[True], [False]]), -less, shift
+    )
     return tuple(change.reshape(2, *row.shape))
