@@ -46,6 +46,23 @@ class Jet(eqx.Module):
         slopes = None if self.used is None else function(*(jet.slopes for jet in jets))
         return altered(self, value=function(*(jet.value for jet in jets)), slopes=slopes)
 
+    def each_direction(self, function: Callable[[Any], Any]) -> Any:
+        """`function` of the slopes in each direction in turn, stacked. Padding gives zeros."""
+        if self.reversible or self.used is None:  # only plain calls are padded
+            return lax.map(function, self.slopes)
+        function = jax.jit(function)  # traced once, for its shapes and for the loop
+
+        def at(index: Any) -> Any:
+            return function(jax.tree.map(lambda slope: slope[index], self.slopes))
+
+        def fill(index: Array, stacks: Any) -> Any:
+            write = functools.partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return jax.tree.map(write, stacks, at(index))
+
+        count, shapes = len(self.used), jax.eval_shape(at, 0)
+        blank = jax.tree.map(lambda part: jnp.zeros((count, *part.shape), part.dtype), shapes)
+        return lax.fori_loop(0, jnp.sum(self.used), fill, blank)
+
     def __getitem__(self, index: int) -> "Jet":
         return self.rearranged(lambda parts: parts[index])
 
@@ -77,12 +94,7 @@ def push(function: Callable[..., Any], *arguments: Any, one_by_one: bool = False
     slopes = jax.tree.leaves(slopes)
     if one_by_one:
         floats, linear, rest = jax.linearize(split, moving, has_aux=True)
-
-        def one(direction: tuple[Array, Any]) -> Any:
-            skip = lambda _: jax.tree.map(jnp.zeros_like, floats)  # noqa: E731
-            return lax.cond(direction[0], linear, skip, direction[1])
-
-        slopes = lax.map(one, (first.used, slopes))
+        slopes = altered(first, slopes=slopes).each_direction(linear)
     else:
         along = functools.partial(jax.jvp, split, (moving,), has_aux=True)
         count = len(first.used)

@@ -175,13 +175,9 @@ def judge(
         integrated = jnp.max(lost, axis=0) * jnp.minimum(10 * other, 0.01) * amplification
         return _block_error(slopes, grown, two_time), jnp.maximum(integrated, shown * lost[0])
 
-    def unless_unused(direction: tuple[Array, Evidence]) -> tuple[Array, Array]:
-        return lax.cond(direction[0], of_slopes, lambda _: (0 * error, 0 * losses), direction[1])
-
     # A derivative that does not exist must not spoil the value.
     errors, more = (
-        jnp.nan_to_num(each, posinf=0).max(axis=0)
-        for each in lax.map(unless_unused, (evidence.used, evidence.slopes))
+        jnp.nan_to_num(each, posinf=0).max(axis=0) for each in evidence.each_direction(of_slopes)
     )
     return jnp.maximum(error, errors), jnp.maximum(losses, more)
 
