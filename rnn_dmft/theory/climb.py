@@ -27,7 +27,8 @@ from ..numerics.roots import bracketed_root
 from ..status import Status
 from .bulk import Bulk
 from .driver import Answer, coverage
-from .orbit import Orbit, find_orbit
+from .orbit import Orbit
+from .orbit_search import find_orbit
 from .resolution import Resolution, default_tolerance
 from .threshold import Threshold, critical_field
 

@@ -24,7 +24,7 @@ from .climb import (
     slow_coverage,
 )
 from .driver import Answer, attempt, masked
-from .orbit import find_orbit
+from .orbit_search import find_orbit
 from .resolution import Resolution
 from .threshold import critical_field, threshold
 

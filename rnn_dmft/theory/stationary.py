@@ -18,7 +18,8 @@ from ..status import Status
 from .bulk import Bulk, moments, static_coverage
 from .driver import attempt, masked
 from .lyapunov import ground_energy
-from .orbit import Orbit, find_orbit, tables
+from .orbit import Orbit, tables
+from .orbit_search import find_orbit
 from .resolution import Resolution, default_tolerance
 from .threshold import threshold
 

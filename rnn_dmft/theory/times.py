@@ -29,7 +29,8 @@ from .two_time.capacity import sized
 from .two_time.event import CELLS, Crossing, Event, Watch
 from .two_time.march import find_edge, march, usual_parameters
 from .two_time.saveat import AtCrossing, Rise
-from .two_time.solver import TwoTimeSolver, rule_coverage
+from .two_time.solver import TwoTimeSolver
+from .two_time.step import rule_coverage
 
 Method = Literal["two_time", "quasi_static"]
 

@@ -46,6 +46,14 @@ class Evidence(NamedTuple):
         )
 
 
+class Peaks(NamedTuple):
+    """The largest variance and output, and the largest variance that start and signals explain."""
+
+    variance: Array
+    output: Array
+    explained: Array
+
+
 class Units(NamedTuple):
     """The sizes against which errors in those are measured."""
 
@@ -82,7 +90,7 @@ def damping(variances: Array) -> Array:
     return lax.rsqrt(jnp.maximum(variances[:, -1:] / jnp.maximum(variances[-1, -1], 1), 1))
 
 
-def units(model: Model, history: History, evidence: Evidence, peaks: Array) -> Units:
+def units(model: Model, history: History, evidence: Evidence, peaks: Peaks) -> Units:
     """Relative units, because a small variance or output can grow by orders of magnitude.
 
     The floors end that for a network that has died out, or has yet to see its target. A past
@@ -90,10 +98,10 @@ def units(model: Model, history: History, evidence: Evidence, peaks: Array) -> U
     """
     floor, weights = tiny() * 1e-10, damping(history.variance)
     unnoticed = 1e-3 * jnp.minimum(model.learning_rate * model.time_constant, 1) + floor
-    row = largest(history.row * weights) + epsilon() ** 2 * jnp.minimum(peaks[0], 1) + floor
-    variance = jnp.maximum(jnp.min(evidence.variance), jnp.minimum(peaks[0], 1)) + floor
+    row = largest(history.row * weights) + epsilon() ** 2 * jnp.minimum(peaks.variance, 1) + floor
+    variance = jnp.maximum(jnp.min(evidence.variance), jnp.minimum(peaks.variance, 1)) + floor
     output = jnp.maximum(
-        jnp.min(jnp.max(jnp.abs(evidence.output), axis=1)), jnp.minimum(peaks[1], 1)
+        jnp.min(jnp.max(jnp.abs(evidence.output), axis=1)), jnp.minimum(peaks.output, 1)
     )
     ones = jnp.ones_like(weights)
     monitored = [
@@ -143,7 +151,7 @@ def _losses(edges: Array, functions: Array, unit: Array) -> Array:
 
 
 def judge(
-    model: Model, history: History, evidence: Jet, peaks: Array, two_time: Array
+    model: Model, history: History, evidence: Jet, peaks: Peaks, two_time: Array
 ) -> tuple[Array, Array]:
     """The block's error, and that of merging each pair of panels, in value and derivatives."""
     edges, unit = history.edges, units(model, history, evidence.value, peaks)

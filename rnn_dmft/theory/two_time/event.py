@@ -9,7 +9,7 @@ from jax import Array
 from ...numerics.arrays import norm, select, tiny, working_dtype
 from ...numerics.collocation import interpolation_matrix, radau
 from ..resolution import finest_tolerance
-from .solver import Piece
+from .state import Piece
 
 CELLS = 128  # each block is searched for a crossing in this many parts
 

@@ -24,8 +24,10 @@ from ..resolution import CAPACITIES, Resolution, resolved
 from ..threshold import threshold
 from .event import Event, Watch
 from .saveat import SaveAt
-from .solver import Piece, State, TwoTimeSolver, first_state, step
+from .solver import TwoTimeSolver
 from .start import steady_origin
+from .state import Piece, State
+from .step import first_state, step
 
 PAUSE = 0.8  # seconds between the host's turns
 NUMBERS_PER_SCAN = 1.5e7  # of the history, summed over the blocks that surely fit in that
@@ -150,7 +152,9 @@ def _scan(
         until = jnp.where(watch.decided, 0, event.horizon)
         tightening = event.tightening(state.history.output, own.tolerance)
         state, piece = step(solver, state, until, tightening)
-        watch = event.update(watch, lax.stop_gradient(piece.value), state.peaks[0], own.tolerance)
+        watch = event.update(
+            watch, lax.stop_gradient(piece.value), state.peaks.variance, own.tolerance
+        )
         piece = piece if rows else piece.rearranged(Piece.without_rows)
         return (state, watch), (piece.value, piece.slopes)
 
@@ -166,7 +170,7 @@ def _scan(
 
 def _verdict(solver: TwoTimeSolver, state: State, unfinished: Array) -> Status:
     """The status after a scan, with a check of the kernel at the largest variance so far."""
-    phi, variance, status = solver.phi, state.peaks[0], state.status
+    phi, variance, status = solver.phi, state.peaks.variance, state.status
     unresolved = (phi.kernel_error(variance) > 0.1 * solver.tolerance) | is_rough(phi, variance)
     explained = (status == "invalid") | (status == "diverged")
     spent = unfinished & (state.work[0] + state.work[1] >= MAX_STEPS)

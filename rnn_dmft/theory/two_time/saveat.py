@@ -13,7 +13,7 @@ from ...model.targets.base import Target
 from ...numerics.collocation import gauss_legendre, interpolation_matrix, lagrange, radau
 from .event import Watch
 from .history import History
-from .solver import Piece
+from .state import Piece
 
 
 class SaveAt(eqx.Module):

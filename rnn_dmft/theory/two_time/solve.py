@@ -23,7 +23,8 @@ from .capacity import refuse_impossible, sized
 from .event import Event
 from .march import march, usual_parameters
 from .saveat import AtTimePairs, AtTimes, OverWindow, Samples, covariance_grid
-from .solver import TwoTimeSolver, rule_coverage
+from .solver import TwoTimeSolver
+from .step import rule_coverage
 
 if TYPE_CHECKING:
     import xarray

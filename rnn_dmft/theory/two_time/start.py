@@ -13,7 +13,7 @@ from ...numerics.collocation import radau
 from ...numerics.jets import Fixed
 from ...status import Status
 from ..bulk import Bulk
-from ..orbit import find_orbit
+from ..orbit_search import find_orbit
 from ..resolution import block_nodes
 from ..threshold import Threshold
 from .history import History
