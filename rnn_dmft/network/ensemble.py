@@ -13,6 +13,8 @@ from ..model.model import Model
 from ..numerics.arrays import altered
 from .reservoir import NetworkState, Reservoir
 
+OWN = "feedback", "input_weights", "signs"
+
 
 class Trial(NamedTuple):
     """A network's state, a tangent vector of unit size, and the log of how much that has grown."""
@@ -39,7 +41,7 @@ class Ensemble(eqx.Module):
     exactly a Gaussian matrix, yet all trials step with one matrix product, which reads J once.
 
     Attributes:
-        networks: a `Reservoir` whose feedback and signs have a first axis of trials.
+        networks: a `Reservoir` whose weights and signs have a first axis of trials.
         closed_loop: whether a perturbation also passes through the readout.
     """
 
@@ -47,14 +49,16 @@ class Ensemble(eqx.Module):
     closed_loop: bool = eqx.field(static=True)
 
     @staticmethod
-    def of(
-        model: Model, connectivity: Array, feedback: Array, signs: Array, closed_loop: bool
-    ) -> "Ensemble":
+    def of(model: Model, connectivity: Array, own: dict[str, Any], closed_loop: bool) -> "Ensemble":
+        """`own` holds the arrays that differ from trial to trial, by their names in `OWN`."""
+        rows = jax.tree.map(lambda x: np.zeros((1, x.shape[-1])), own | {"signs": None})
         unit = Reservoir(
-            model, connectivity=np.zeros((1, 1)), feedback=np.zeros((1, feedback.shape[-1]))
+            model,
+            connectivity=np.zeros((1, 1)),
+            feedback=rows["feedback"],
+            input_weights=rows["input_weights"],
         )
-        arrays = {"connectivity": connectivity, "feedback": feedback, "signs": signs}
-        return Ensemble(altered(unit, **arrays), closed_loop)
+        return Ensemble(altered(unit, connectivity=connectivity, **own), closed_loop)
 
     @property
     def model(self) -> Model:
@@ -63,7 +67,7 @@ class Ensemble(eqx.Module):
     def map(self, function: Callable[..., Any], *per_trial: Any) -> Any:
         """`function(reservoir, *arguments)` for every trial."""
         networks = self.networks
-        arrays = {"feedback": networks.feedback, "signs": networks.signs}
+        arrays = {name: getattr(networks, name) for name in OWN}
         if networks.connectivity.ndim == 3:
             arrays["connectivity"] = networks.connectivity
         return jax.vmap(lambda own, *rest: function(altered(networks, **own), *rest))(
@@ -78,6 +82,7 @@ class Ensemble(eqx.Module):
             networks,
             connectivity=signs[:, None] * (matrix[index] if matrix.ndim == 3 else matrix),
             feedback=networks.feedback[index],
+            input_weights=jax.tree.map(lambda x: x[index], networks.input_weights),
             signs=jnp.ones_like(signs),
         )
 
@@ -86,6 +91,11 @@ class Ensemble(eqx.Module):
         stability = model.gain**2 * jnp.mean(model.activation.slope(x) ** 2, axis=-1)
         output, kept = self.map(Reservoir.output, trials.state), x if keep_states else None
         return Observation(output, jnp.mean(x**2, axis=-1), stability, trials.growth, kept)
+
+    def residuals(self, time: Array, trials: Trial) -> Array:
+        """ŷ* - ŷ, of shape (trials, outputs)."""
+        output = self.map(Reservoir.output, trials.state)
+        return self.model.signal.at(time) - output.reshape(len(output), -1)
 
     def activity(self, trials: Trial) -> Array:
         """The largest mean of x² + φ² in any trial."""
@@ -100,7 +110,7 @@ class Ensemble(eqx.Module):
 
             def velocity(x: Array) -> Array:
                 seen = NetworkState(x, state.readout) if self.closed_loop else state
-                return reservoir.velocity(x, reservoir.output(seen), t)
+                return reservoir.velocity(x, reservoir.output(seen), t, learning)
 
             # Taking out the growth as it happens keeps the tangent at unit size.
             stretched = jax.jvp(velocity, (state.x,), (tangent,))[1]

@@ -16,6 +16,7 @@ from ..model.model import Model, as_model
 from ..model.terms.base import Moment
 from ..numerics.arrays import full_precision, working_dtype
 from ..numerics.compiling import compiled
+from .noise import NoiseTerm
 
 BATCH, SLAB = 2**19, 16  # entries of J drawn at once, and such batches in one compiled call
 
@@ -39,6 +40,8 @@ class Reservoir(eqx.Module):
         size, key: the number of units, and the key that draws whichever matrices are not given.
         connectivity: J, without the gain: its entries have variance 1 / size.
         feedback: u, of shape (size,) or (size, outputs), without the feedback scale.
+        input_weights: w, of shape (size,) or (size, channels): a column for each channel of the
+            input, then for each of the fields of your own terms. None if there are none.
 
     Attributes:
         signs: a factor of ±1 on each row of J. Only inside an ensemble, whose trials share one
@@ -48,6 +51,7 @@ class Reservoir(eqx.Module):
     model: Model
     connectivity: Array
     feedback: Array
+    input_weights: Array | None
     signs: Array
 
     def __init__(
@@ -58,6 +62,7 @@ class Reservoir(eqx.Module):
         *,
         connectivity: ArrayLike | None = None,
         feedback: ArrayLike | None = None,
+        input_weights: ArrayLike | None = None,
     ) -> None:
         self.model = as_model(model)
         outputs = math.prod(model.signal.shape)
@@ -72,22 +77,33 @@ class Reservoir(eqx.Module):
                 raise ValueError(
                     f"connectivity must have shape {(size, size)}, got {self.connectivity.shape}"
                 )
-        if feedback is None:
-            feedback = jax.random.normal(jax.random.fold_in(as_key(key), 1), (size, outputs))
-        weights = as_array("feedback", feedback, FINITE, (1, 2))
-        self.feedback = weights.reshape(len(weights), -1)
-        if self.feedback.shape != (size, outputs):
-            raise ValueError(f"feedback must have shape {(size, outputs)}, got {weights.shape}")
+        self.feedback = _weights("feedback", feedback, (size, outputs), key, 1)
+        self.input_weights = None
+        if channels := input_channels(model):
+            self.input_weights = _weights("input_weights", input_weights, (size, channels), key, 3)
+        elif input_weights is not None:
+            raise ValueError("input_weights is given, but the model has no input; set its input=")
         self.signs = jax.device_put(np.ones(size, working_dtype()))
 
     @property
     def size(self) -> int:
         return self.connectivity.shape[-1]
 
+    @property
+    def noise_amplitude(self) -> Array:
+        """√(2 D / τ), the factor of dW in dx; 0 without noise."""
+        noise = self.model.noise
+        return jnp.sqrt(0 if noise is None else 2 * noise) / jnp.sqrt(self.model.time_constant)
+
+    def noise_term(self, brownian: Any) -> NoiseTerm:
+        """The diffrax term of the noise, for a Brownian path of shape (size,)."""
+        return NoiseTerm(self.noise_amplitude, brownian)
+
     def init(self, key: Array | None = None, *, x: ArrayLike | None = None) -> NetworkState:
         """An untrained state, at `x` or drawn with the model's initial variance (or with 1).
 
-        For the steady start, integrate from here with `args=False` until the draw is forgotten.
+        For the steady start, integrate from here with `args=False`, at negative times, until the
+        draw is forgotten.
         """
         if x is None:
             variance = 1 if self.model.initial_variance is None else self.model.initial_variance
@@ -107,17 +123,22 @@ class Reservoir(eqx.Module):
         return output.reshape(self.model.signal.shape)
 
     @full_precision
-    def velocity(self, x: Array, output: Array, t: Any = 0.0) -> Array:
-        """x' for a given output."""
-        model, t = self.model, jnp.asarray(t, x.dtype)
-        now = Moment(t, jnp.atleast_1d(output), model.signal.at(t))
+    def velocity(self, x: Array, output: Array, t: Any = 0.0, learning: Any = True) -> Array:
+        """x' for a given output, without the noise. Before t = 0 the input is held."""
+        model, t, output = self.model, jnp.asarray(t, x.dtype), jnp.atleast_1d(output)
+        t = jnp.where(t < 0, 0, t)
+        # With no teacher the output stands in for the target, so nothing is forced.
+        field = model.field(Moment(t, output, jnp.where(learning, model.signal.at(t), output)))
+        current = self.feedback @ field[: len(output)]
+        if self.input_weights is not None:
+            current += self.input_weights @ field[len(output) :]
         # Under vmap XLA would swap the factors to save a transpose, which is slower on a CPU.
         recurrent = self.signs * lax.optimization_barrier(self.connectivity @ model.activation(x))
-        return (model.gain * recurrent + self.feedback @ model.field(now) - x) / model.time_constant
+        return (model.gain * recurrent + current - x) / model.time_constant
 
     @full_precision
     def __call__(self, t: Any, state: NetworkState, args: Any = None) -> NetworkState:
-        """The time derivative of the state. `args=False` turns learning off."""
+        """The time derivative of the state. `args=False` turns learning and forcing off."""
         model, output, t = self.model, self.output(state), jnp.asarray(t, state.x.dtype)
         activity = model.activation(state.x)
         direction, memory = model.rule.network_direction(
@@ -126,9 +147,29 @@ class Reservoir(eqx.Module):
         readout = (
             jnp.outer(direction, model.signal(t) - output) - model.weight_decay * state.readout
         )
-        pace = model.pace(t) * (True if args is None else args)
+        learning = True if args is None else args
+        pace = jnp.where(learning, model.pace(t) * learning, 0)
         changes = jax.tree.map(lambda rate: jnp.where(pace == 0, 0, rate) * pace, (readout, memory))
-        return NetworkState(self.velocity(state.x, output, t), *changes)
+        return NetworkState(self.velocity(state.x, output, t, learning), *changes)
+
+
+def input_channels(model: Model) -> int:
+    """How many random fields a model has beside its feedback."""
+    if model.input is None and model.terms is None:
+        return 0
+    return _field_at_rest.eval_shape(model).size - math.prod(model.signal.shape)
+
+
+_field_at_rest = jax.jit(Model.field_at_rest)
+
+
+def _weights(name: str, given: Any, shape: tuple[int, int], key: Any, stream: int) -> Array:
+    if given is None:
+        given = jax.random.normal(jax.random.fold_in(as_key(key), stream), shape)
+    given = as_array(name, given, FINITE, (1, 2))
+    if (weights := given.reshape(len(given), -1)).shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {given.shape}")
+    return weights
 
 
 def random_matrices(key: Array, size: int, count: int | None = None) -> Array:

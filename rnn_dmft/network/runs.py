@@ -1,5 +1,6 @@
 """Simulated trials, their critical times, and their alignment."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..checks import NON_NEGATIVE, Range, as_array, as_scalar, as_times
+from ..checks import FINITE, NON_NEGATIVE, Range, as_array, as_scalar, as_times
 from ..model.model import Model, as_model
 from ..model.targets.base import Target
 from ..numerics.arrays import altered, concrete, norm
@@ -16,9 +17,10 @@ from ..numerics.compiling import compiled
 from ..results import CURVES, Columns, Result, curves, to_dataset
 from ..status import Status, listening
 from ..theory.critical import critical_feedback
-from ..theory.times import critical_time
+from ..theory.times import critical_time, transition
 from .ensemble import Ensemble
 from .reservoir import NetworkState, Reservoir
+from .residuals import Residuals, sampled_page, squared_error
 
 if TYPE_CHECKING:
     import xarray
@@ -43,6 +45,7 @@ class Runs(Result):
         states: with `keep_states`, x of shape (trials, len(ts), size).
         ensemble, final_states: the networks at ts[-1]; see `network`.
         reached: the time at which the integration ended: ts[-1], unless it failed.
+        residuals: ŷ* - ŷ within every step, for `error`.
         shifts, peaks: how far `aligned` has moved each trial, and its largest |ŷ| before that.
     """
 
@@ -62,6 +65,7 @@ class Runs(Result):
     final_states: NetworkState | None = None
     warm_up: Array | None = None
     reached: Array | None = None
+    residuals: tuple[Residuals, ...] | None = None
     shifts: Array | None = None
     peaks: Array | None = None
 
@@ -156,15 +160,15 @@ class Runs(Result):
         """The trials, each shifted to cross ŷ_c at `time`: by default the theory's t_c.
 
         Samples shifted in from outside the run are NaN, as are trials that never crossed.
-        Two-time arrays and networks are left behind.
+        Two-time arrays and networks are left behind. Where the theory has ŷ_c but no t_c, the
+        default is the trials' median. Where it has no ŷ_c, a warning says that none is shifted.
         """
         self.model.constant_target("a critical time")
+        if jnp.isnan(self._level()) and (refusal := self._refusal()):
+            warnings.warn(f"there is no ŷ_c to align the trials on; {refusal}", stacklevel=2)
+            return self
         own, peaks = _crossings(self.ts, self.output, critical_feedback(self.model))
-        if time is None:
-            plain = self.model.learning_stop is None and not self.model.weight_decay
-            time = critical_time(self.model, None if plain else self.ts[-1])
-            if jnp.isinf(time):
-                raise ValueError("in theory this model stays chaotic; pass the time= to align on")
+        time = self._common_time(own) if time is None else time
         shifts = as_scalar("time", time, NON_NEGATIVE) - own
 
         def shift(values: Array, amount: Array) -> Array:
@@ -178,16 +182,55 @@ class Runs(Result):
         runs = Runs(self.model, self.ts, *series, chaotic=self.chaotic)
         return altered(runs, shifts=shifts, peaks=peaks, status=self.status)
 
+    def _refusal(self) -> str | None:
+        """Why the theory of t_c does not cover the model, if it does not."""
+        status = transition(self.model, 0.0, throw=False).status
+        return status.message if status.failed_with("not_covered") else None
+
+    def _common_time(self, own: Array) -> Array:
+        if self._refusal():
+            return jnp.nan_to_num(jnp.nanmedian(jnp.where(jnp.isfinite(own), own, jnp.nan)))
+        limits = self.model.learning_stop, self.model.schedule, self.model.terms
+        plain = all(part is None for part in limits) and not self.model.weight_decay
+        time = critical_time(self.model, None if plain else self.ts[-1])
+        if jnp.isinf(time):
+            raise ValueError("in theory this model stays chaotic; pass the time= to align on")
+        return time
+
+    def error(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> Array:
+        """Each trial's root mean square of |ŷ* - ŷ| between two times; by default over all `ts`.
+
+        `simulate` records every step, so the accuracy does not depend on `ts`, and the window may
+        start before ts[0]. Under `jit`, `vmap` or `grad` it records 16,384 steps, or twice as
+        many with noise, and a later window gives NaN. For your own arrays, and for aligned runs,
+        this is the trapezoid rule on the samples.
+        """
+        pages = self.residuals
+        start, end = self._window(start, end, self.ts[0] if pages is None else 0.0)
+        if pages is None:
+            outputs = self.output.reshape(self.trials, len(self.ts), -1)
+            pages = (sampled_page(self.ts, self.model.signal.at(self.ts) - outputs),)
+        total = sum(squared_error(page, start, end) for page in pages)
+        known = self.ok & (pages[0].spans[0, 0] <= start) & (start < end)
+        known &= end <= jnp.max(pages[-1].spans)
+        return jnp.sqrt(total / (end - start)) * jnp.where(known, 1, jnp.nan)
+
+    def _window(self, start: Any, end: Any, earliest: Any) -> tuple[Array, Array]:
+        start = self.ts[0] if start is None else as_scalar("start", start, FINITE)
+        end = self.ts[-1] if end is None else as_scalar("end", end, FINITE)
+        known = concrete(jnp.array([earliest, start, end, self.ts[-1]]))
+        if known is not None and not known[0] <= known[1] < known[2] <= known[3]:
+            raise ValueError(
+                f"start and end must be in order and within ts, from {known[0]:g} to "
+                f"{known[3]:g}, got {known[1]:g} and {known[2]:g}"
+            )
+        return start, end
+
     def lyapunov(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> Array:
         """Each trial's largest Lyapunov exponent between two times; by default over all `ts`."""
         if self.growth is None:
             raise ValueError("no tangent vector was followed; pass lyapunov=True to rd.simulate")
-        window = jnp.array(
-            [self.ts[0] if start is None else start, self.ts[-1] if end is None else end]
-        )
-        known = concrete(jnp.concatenate([self.ts[:1], window, self.ts[-1:]]))
-        if known is not None and not known[0] <= known[1] < known[2] <= known[3]:
-            raise ValueError(f"start and end must be in order and within ts, got {known[1:3]}")
+        window = jnp.array(self._window(start, end, self.ts[0]))
         growth = jax.vmap(lambda growth: jnp.interp(window, self.ts, growth))(self.growth)
         return (growth[:, 1] - growth[:, 0]) / (window[1] - window[0])
 

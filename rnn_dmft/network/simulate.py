@@ -27,9 +27,9 @@ from ..progress import progress_bar
 from ..status import SolverError, Status
 from .ensemble import Ensemble, Trial
 from .integration import Problem, Progress, begin, integrate
-from .reservoir import Reservoir, random_matrices
+from .reservoir import Reservoir, input_channels, random_matrices
 from .runs import Runs
-from .start import Start, find_start
+from .start import Start, find_start, least_variance
 from .stepping import Accuracy, longest_step
 
 
@@ -53,7 +53,7 @@ def simulate(
 
     Args:
         model, ts: as in `solve`.
-        key: a JAX random key, which fixes the result.
+        key: a JAX random key, which fixes the networks, their start and their noise.
         two_time: also return each trial's C and Δ on ts × ts.
         independent: draw a matrix for each trial. By default trials share one, with random row
             signs, which has the same statistics and is many times faster.
@@ -62,7 +62,7 @@ def simulate(
         keep_states: also return x at every time.
         warm_up: how long a steady start runs before t = 0. By default 20 time constants
             and four times the squared decay time, a square that is capped at `size`.
-        tolerance: of each integration step.
+        tolerance: of each integration step. With noise, steps are also at most τ/16.
         progress: show a bar. By default one appears on a terminal or in a notebook.
         throw: raise on failure; otherwise give NaN and a status.
     """
@@ -83,12 +83,17 @@ def simulate(
             f"simulating to ts[-1] takes at least {known:.2g} steps, and {_most_steps():.2g} is "
             f"the limit in {known.dtype}; shorten ts or warm_up, or use rd.solve"
         )
+    if known is not None:
+        samples = 4 * float(known) * trials * math.prod(model.signal.shape)
+        require_memory(
+            "recording the error at every step", samples, "shorten ts, or use fewer trials"
+        )
     connectivity = random_matrices(matrix_key, size, trials if independent else None)
     options = trials, lyapunov, two_time or keep_states
-    arrays, times, accuracy, state = _set_up(
+    own, times, accuracy, noise_key, state = _set_up(
         model, ts, start, steps, relative, connectivity, keys, *options
     )
-    ensemble = Ensemble.of(model, connectivity, *arrays, lyapunov == "closed_loop")
+    ensemble = Ensemble.of(model, connectivity, own, lyapunov == "closed_loop")
 
     with progress_bar(100, "simulate", progress, miniters=0) as bar:
 
@@ -96,10 +101,11 @@ def simulate(
             first, last = np.asarray(times)[[0, -1]] * [2, 1]
             bar.update(int(100 * (time - first) / (last - first + 1e-300)) - bar.n)
 
-        state = integrate(Problem(ensemble, times, accuracy), state, report)
+        state, pages = integrate(Problem(ensemble, times, accuracy, noise_key), state, report)
 
-    runs = _collect(model, ts, start, state, two_time, keep_states)
-    runs = altered(runs, model=model, ensemble=ensemble, final_states=state.trials.state)
+    runs = _collect(model, ts, start, state._replace(page=None), two_time, keep_states)
+    networks = {"ensemble": ensemble, "final_states": state.trials.state}
+    runs = altered(runs, model=model, residuals=pages, **networks)
     try:
         runs.status.check(throw)
     except SolverError as error:
@@ -138,15 +144,20 @@ def _set_up(
     trials: int,
     lyapunov: bool | str,
     keep_states: bool,
-) -> tuple[tuple[Array, Array], Array, Accuracy, Progress]:
-    """Each trial's u and signs, the times to observe, and the integration at its start."""
+) -> tuple[dict[str, Any], Array, Accuracy, Array | None, Progress]:
+    """Each trial's own arrays, the rest of the `Problem`, and the integration at its start."""
     size, outputs = connectivity.shape[-1], math.prod(model.signal.shape)
     # One draw serves all three, since each is slow to compile.
     count = trials * size
     normals = jax.vmap(lambda key: jax.random.normal(key, (count * max(outputs, 2),)))(keys)
     feedback = normals[0, : count * outputs].reshape(trials, size, outputs)
     signs = jnp.where(normals[1, :count] < 0, 1, -1).reshape(trials, size).astype(feedback.dtype)
-    ensemble = Ensemble.of(model, connectivity, feedback, signs, lyapunov == "closed_loop")
+    own = {"feedback": feedback, "input_weights": None, "signs": signs}
+    if channels := input_channels(model):
+        shape = trials, size, channels
+        own["input_weights"] = jax.random.normal(jax.random.fold_in(keys[0], 1), shape)
+    noise_key = None if model.noise is None else jax.random.fold_in(keys[2], 1)
+    ensemble = Ensemble.of(model, connectivity, own, lyapunov == "closed_loop")
 
     def first(reservoir: Reservoir, noise: Array) -> Trial:
         state = reservoir.init(x=jnp.sqrt(start.variance) * noise[0])
@@ -155,14 +166,21 @@ def _set_up(
     drawn = ensemble.map(first, normals[2, : 2 * count].reshape(trials, 2, size))
     # The first two times span the warm-up's second half.
     times = jnp.concatenate([start.warm_up * np.array([-0.5, 0]), ts])
-    accuracy = Accuracy(relative, relative * jnp.sqrt(jnp.clip(start.variance, 1e-20, 1)))
+    variance = least_variance(model, start, ts[-1])
+    accuracy = Accuracy(relative, relative * jnp.sqrt(jnp.clip(variance, 1e-20, 1)))
     status = Status.first(
         invalid=~(model.valid() & valid_times(ts) & (start.warm_up >= 0) & (relative > 0)),
         diverged=~start.exists,
         too_many_steps=steps > _most_steps(),
     )
-    state = begin(Problem(ensemble, times, accuracy), drawn, -start.warm_up, keep_states, status)
-    return (feedback, signs), times, accuracy, state
+    problem = Problem(ensemble, times, accuracy, noise_key)
+    return (
+        own,
+        times,
+        accuracy,
+        noise_key,
+        begin(problem, drawn, -start.warm_up, keep_states, status),
+    )
 
 
 @functools.partial(compiled, static_argnums=(4, 5))
@@ -198,6 +216,7 @@ def _check_memory(
     )
     # A Runge-Kutta step holds its stages twice, and a matrix product may pack a copy of J.
     numbers = size**2 * (1 + (trials if independent else 1)) + 24 * trials * state
+    numbers += trials * size * input_channels(model)
     numbers += 4 * trials * times * size * (two_time or keep) + 3 * trials * times**2 * two_time
     remedy = "choose a smaller size, fewer trials" + (" or fewer times" if two_time or keep else "")
     require_memory(f"simulating {trials} trials of size {size:,}", numbers, remedy)

@@ -3,16 +3,19 @@
 The warm-up forgets the draw, so an estimate of the steady state serves, and this one holds for any
 activation, kinked or unbounded. At variance q the covariance qρ moves like a particle under the
 force F(ρ) - ρ, with F = g² Σ a_k² ρ^k / q and a_k the Hermite coefficients of φ(√q z). The variance
-grows for as long as the potential is higher at ρ = 1 than at the plateau, its other peak.
+grows for as long as the potential is higher at ρ = 1 than at the plateau, its other peak. A
+held field B adds B²/q to F, and noise launches the particle from ρ = 1 at the speed D/q.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..model.model import Model
+from ..model.terms.base import Moment
 from ..numerics.arrays import epsilon, table
 
 TERMS = 64
@@ -50,17 +53,38 @@ def find_start(model: Model, size: int) -> Start:
     return Start(variance, warm_up, least_speed, exists)
 
 
+def least_variance(model: Model, start: Start, duration: Array) -> Array:
+    """The mean square of x against which errors count, even while x is smaller."""
+    model, variance, duration = lax.stop_gradient((model, start.variance, duration))
+    if model.noise is not None:
+        variance = jnp.maximum(variance, model.noise)
+    if model.input is None and model.teacher_forcing is None and model.terms is None:
+        return variance
+
+    def drive(time: Array) -> Array:
+        target = model.signal.at(time)
+        return jnp.sum(model.field(Moment(time, jnp.zeros_like(target), target)) ** 2)
+
+    # A network at rest takes its scale from what will wake it.
+    drives = jax.vmap(drive)(duration * np.linspace(0, 1, 65) ** 2)
+    return jnp.where(variance > 0, variance, jnp.max(jnp.nan_to_num(drives)))
+
+
 def _steady_state(model: Model) -> tuple[Array, Array, Array, Array]:
     """The least variance that does not grow, whether chaotic, (τ / decay time)², and if any."""
     points, hermite, rises, slopes = _tables()
+    held, noise = jnp.sum(model.field_at_rest() ** 2), model.noise
 
     def refine(_: int, bracket: tuple[Array, ...]) -> tuple[Array, ...]:
         logs = bracket[0] + (bracket[1] - bracket[0]) * np.linspace(0, 1, TRIED)
         deviations = jnp.exp(logs / 2)[:, None]
         series = (model.gain / deviations * (model.activation(deviations * points) @ hermite)) ** 2
+        series = series.at[:, 0].add(held * jnp.exp(-logs))
         # The margin keeps rounding from waking a network that is at rest at gain 1.
         force = series - (np.arange(TERMS) == 1) * (1 + 16 * epsilon())
         heights = -force @ rises  # the potential, less its value at ρ = 1
+        if noise is not None:
+            heights -= (noise / deviations**2) ** 2 / 2
         first = jnp.argmax(jnp.any(heights > 0, axis=1).at[-1].set(True))
         return logs[jnp.maximum(first - 1, 0)], logs[first], series[first], heights[first]
 
@@ -70,6 +94,8 @@ def _steady_state(model: Model) -> tuple[Array, Array, Array, Array]:
     active = exists & (high > np.log(VARIANCES[0]) + 0.01)
     rate = jnp.maximum(1 - series @ jnp.asarray(slopes)[jnp.argmax(heights)], 0)
     chaotic = active & (series @ np.arange(TERMS, dtype=float) > 1)
+    if noise is not None:  # chaos then ends sooner, where the force at ρ = 1 changes sign
+        chaotic &= (noise == 0) | (jnp.sum(series) > 1)
     return jnp.where(active, jnp.exp(high), 0), chaotic, rate, exists
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,6 +10,7 @@ from jax import Array, lax
 from ..model.model import Model
 from ..model.targets.base import Target
 from ..numerics.arrays import epsilon, interior, largest, table
+from .noise import cell_length, power_of_two
 
 
 class Accuracy(NamedTuple):
@@ -19,8 +21,9 @@ class Accuracy(NamedTuple):
 
 
 def longest_step(model: Model) -> Array:
-    signal = model.signal.longest_step(model.time_constant)
-    return lax.stop_gradient(jnp.minimum(2 * model.time_constant, signal / 4))
+    signal = model.signals.longest_step(model.time_constant)
+    own = 2 * model.time_constant if model.noise is None else cell_length(model.time_constant)
+    return lax.stop_gradient(jnp.minimum(own, signal / 4))
 
 
 def step_end(
@@ -31,15 +34,36 @@ def step_end(
     Learning begins at 0, so that is a jump. Only a jump's time carries a derivative. The end is
     NaN if a signal's jumps cannot be found.
     """
-    horizon = lax.stop_gradient(jnp.minimum(time + 1.01 * length, limit))
+    if model.noise is None:
+        reach, plain = time + 1.01 * length, time + length
+    else:  # on the Brownian path's own grid, where it is cheapest to draw
+        length, since = power_of_two(length), lax.stop_gradient(time)
+        reach = (jnp.floor(since / length) + 1) * length
+        reach = plain = jnp.where(reach > since, reach, jnp.nextafter(since, jnp.inf))
+    horizon = lax.stop_gradient(jnp.minimum(reach, limit))
     jump = jnp.where(time < 0, 0, model.next_break(jnp.maximum(time, 0), horizon))
     jumps = ~(jump > horizon)
-    end = jnp.where(jumps, jump, jnp.where(horizon == limit, horizon, time + length))
-    if model.signal.probes:
-        fixed = lax.stop_gradient((model.signal, model.time_constant, time, end, accuracy))
+    end = jnp.where(jumps, jump, jnp.where(horizon == limit, horizon, plain))
+    if model.signals.probes:
+        fixed = lax.stop_gradient((model.signals, model.time_constant, time, end, accuracy))
         plain = _without_pulses(*fixed)
         end, jumps = jnp.where(plain < end, plain, end), jumps & ~(plain < end)
     return end, jumps
+
+
+def negative_pace(model: Model, start: Array, end: Array) -> Array:
+    """The time within a step at which the pace of learning falls below 0, or inf."""
+
+    def narrow(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        times = jnp.linspace(*bracket, 33)
+        negative = jax.vmap(model.pace)(times) < -16 * epsilon()
+        first = jnp.argmax(negative)
+        return times[jnp.maximum(first - 1, 0)], jnp.where(negative[first], times[first], jnp.inf)
+
+    bracket = narrow(0, interior(start, end))
+    return lax.cond(
+        bracket[1] < jnp.inf, lambda: lax.fori_loop(0, 3, narrow, bracket)[1], lambda: bracket[1]
+    )
 
 
 def _without_pulses(
