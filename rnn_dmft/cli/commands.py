@@ -104,7 +104,7 @@ def critical(
     """Find the critical feedback, and the time at which chaos ends.
 
     Args:
-        t_max: The latest time of interest. Weight decay or a learning stop needs one.
+        t_max: The latest time of interest. Weight decay, a stop or a schedule needs one.
         method: The exact theory, or the slow-learning approximation.
         output: A file for the result: .nc or .csv.
     """
@@ -199,10 +199,10 @@ def sweep(
     Args:
         file: A TOML file with these settings, [model] and [grid]. Flags override its settings.
         grid: NAME=1,2,3 or NAME=START:STOP:COUNT, with :log for geometric spacing. Repeatable.
-            With a period, target is the amplitude.
+            With its period, target or input is the amplitude.
         function: The quantity. By default critical_time.
         method: For critical_time.
-        t_max: The latest time of interest, or the time of final_output.
+        t_max: The latest time of interest, that of final_output, or the end of test_error.
         level: For crossing_time.
         store: A folder that keeps finished points. The same command resumes from it.
         chunk_size: Points per batch.
@@ -239,9 +239,7 @@ def _run_sweep(settings: dict[str, Any], distributed: bool) -> int:
 
     if distributed:
         jax.distributed.initialize()
-    options = ModelOptions(**settings.get("model", {}))
-    if "period" in settings["grid"] and options.period is None:
-        options = dataclasses.replace(options, period=1.0)  # any will do, as every point sets it
+    options = ModelOptions(**settings.get("model", {})).for_sweep(settings["grid"])
     labels = {options.parameter(label): label for label in settings["grid"]}
     if len(labels) < len(settings["grid"]):
         raise ValueError(f"two of {', '.join(settings['grid'])} are one parameter; keep one")
@@ -285,7 +283,7 @@ def find(
         function: The quantity.
         bracket: The lowest and highest value allowed for the parameter.
         method: For critical_time.
-        t_max: The latest time of interest, or the time of final_output.
+        t_max: The latest time of interest, that of final_output, or the end of test_error.
         level: For crossing_time.
     """
     built, name = model.build(), parameter.replace("-", "_")

@@ -1,7 +1,8 @@
 """The flags that describe a model."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from ..model.model import Model
 
 Numbers = Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative=())]
+PERIODS = {"target": "period", "input": "input_period"}  # the flags that make each a sinusoid
 
 
 @Parameter(name="*", group="Model")
@@ -30,6 +32,12 @@ class ModelOptions:
         rule: The delta rule, or recursive least squares (FORCE).
         weight_decay: γ.
         learning_stop: Freeze the readout from this time on.
+        input: I, one number for each channel.
+        input_period: Makes the input a sinusoid of this period, with --input as its amplitude.
+        noise_variance: D, the variance that white noise alone would give x.
+        teacher_forcing: β, from 0 to 1. At 1 the target is fed back until the learning stop.
+        schedule: The pace of learning: one number, or one more than --schedule-times has.
+        schedule_times: The times at which the schedule takes its next value.
     """
 
     gain: float = 1.3
@@ -43,26 +51,55 @@ class ModelOptions:
     rule: Literal["delta", "least-squares"] = "delta"
     weight_decay: float = 0.0
     learning_stop: float | None = None
+    input: Numbers = ()
+    input_period: float | None = None
+    noise_variance: float | None = None
+    teacher_forcing: float | None = None
+    schedule: Numbers = ()
+    schedule_times: Numbers = ()
 
     def parameter(self, name: str) -> str:
         """The name in the built model of the parameter that a flag of this name sets."""
-        sinusoid = {"target": "target.amplitude", "period": "target.period"}
-        if name == "period" and self.period is None:
-            raise ValueError("the target is constant; give --period a value to start from")
-        return name if self.period is None else sinusoid.get(name, name)
+        for signal, period in PERIODS.items():
+            if getattr(self, period) is None and name == period:
+                flag = period.replace("_", "-")
+                raise ValueError(f"the {signal} is constant; give --{flag} a value to start from")
+            if getattr(self, period) is not None and name in (signal, period):
+                return f"{signal}.amplitude" if name == signal else f"{signal}.period"
+        return name
+
+    def for_sweep(self, names: Collection[str]) -> "ModelOptions":
+        """With a stand-in for each number that a sinusoid lacks and that every point sets."""
+        stand_ins = {"period": 1.0, "input_period": 1.0, "input": (1.0,)}
+        lacking = [key for key in stand_ins if key in names and getattr(self, key) in (None, ())]
+        return dataclasses.replace(self, **{key: stand_ins[key] for key in lacking})
 
     def build(self) -> "Model":
         """The model, in the precision that every command uses."""
         rd.setup()
         fields = dataclasses.asdict(self)
-        period, target = (
-            fields.pop("period"),
-            self.target[0] if len(self.target) == 1 else self.target,
-        )
-        fields["target"] = target if period is None else rd.Sinusoid(target, period)
+        if self.input_period is not None and not self.input:
+            raise ValueError("--input-period needs --input, the amplitude of the sinusoid")
+        for signal, flag in PERIODS.items():
+            values, period = fields[signal], fields.pop(flag)
+            values = values[0] if len(values) == 1 else values
+            fields[signal] = values if period is None else rd.Sinusoid(values, period)
+        fields["input"] = fields["input"] if self.input else None
+        fields["schedule"] = _schedule(self.schedule, fields.pop("schedule_times"))
         fields["activation"] = {"tanh": rd.Tanh, "erf": rd.Erf}[self.activation]()
         fields["rule"] = {"delta": rd.DeltaRule, "least-squares": rd.LeastSquares}[self.rule]()
         return rd.Model(**fields)
+
+
+def _schedule(paces: tuple[float, ...], times: tuple[float, ...]) -> Any:
+    if not paces and not times:
+        return None
+    if len(paces) != len(times) + 1:
+        raise ValueError(
+            f"--schedule needs one more number than --schedule-times, got {len(paces)} and "
+            f"{len(times)}; write --schedule 1 0 0.5 --schedule-times 12 24"
+        )
+    return rd.Steps(times, paces) if times else paces[0]
 
 
 PAPER = ModelOptions()

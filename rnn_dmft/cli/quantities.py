@@ -12,6 +12,7 @@ Quantity = Literal[
     "crossing_time",
     "final_output",
     "lyapunov",
+    "test_error",
 ]
 Method = Literal["two_time", "quasi_static"]
 
@@ -26,6 +27,8 @@ def quantity_function(
         raise ValueError("crossing_time needs a level, the size of the output to reach")
     if name == "final_output" and t_max is None:
         raise ValueError("final_output needs t_max, the time at which to read the output")
+    if name == "test_error" and t_max is None:
+        raise ValueError("test_error needs t_max, the end of the test after the learning stop")
     if method != "two_time" and name != "critical_time":
         raise ValueError(f"the method {method} belongs to critical_time, not to {name}")
     as_scalar("t_max", t_max or 0, MOMENT)
@@ -39,6 +42,10 @@ def quantity_function(
                 value = rd.crossing_time(model, level or 0, t_max)
             case "final_output":
                 value = rd.solve(model, [t_max or 0]).output[0]
+            case "test_error":
+                if model.learning_stop is None:
+                    raise ValueError("test_error needs a learning_stop, at which the test begins")
+                value = rd.solve(model, [t_max or 0]).error(model.learning_stop, t_max)
             case "lyapunov":
                 value = rd.stationary(model, model.constant_target("lyapunov")).lyapunov
             case _:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .options import ModelOptions
+from .options import PERIODS, ModelOptions, Numbers
 from .quantities import Method, Quantity
 
 SETTINGS = {
@@ -45,8 +45,8 @@ def read(path: Path) -> dict[str, Any]:
 def _axes(grid: dict[str, Any]) -> Iterator[tuple[str, list[float]]]:
     for name, axis in grid.items():
         # TOML reads the unquoted key target.period as a table named target.
-        if name == "target" and isinstance(axis, dict) and not axis.keys() & RANGE.keys():
-            yield from _axes({f"target.{part}": values for part, values in axis.items()})
+        if name in PERIODS and isinstance(axis, dict) and not axis.keys() & RANGE.keys():
+            yield from _axes({f"{name}.{part}": values for part, values in axis.items()})
         else:
             yield name, _axis(name, axis)
 
@@ -97,7 +97,7 @@ def _checked(table: dict[str, Any], kinds: dict[str, Any], place: str) -> dict[s
         kind = kinds[key]
         if typing.get_origin(kind) is typing.Literal:
             fits, wanted = value in typing.get_args(kind), f"one of {typing.get_args(kind)}"
-        elif key == "target":
+        elif kind == Numbers:
             result[key] = tuple(value) if isinstance(value, list) else (value,)
             fits, wanted = all(map(_is_number, result[key])), "a number or a list of numbers"
         elif kind in (float, float | None):

@@ -19,7 +19,7 @@ from ..theory.resolution import default_tolerance
 from .calls import NOT_FINITE, Values, is_transformed
 from .objective import Objective
 from .optimizers import Stepper
-from .selection import as_limits, parameter_name
+from .selection import as_limits, parameter_name, parameter_range
 
 MOST_RETREATS = 12
 ADAM = optax.adam(0.05)
@@ -119,7 +119,8 @@ def fit(
     are all later steps.
 
     Args:
-        names: parameters, which may be arrays. "target" is the values of a `Sampled` target.
+        names: parameters, which may be arrays. "target", "input" or "schedule" is the values of
+            a `Sampled` or `Steps` one. Each stays within its valid range.
         optimizer: any optax optimizer, `optax.lbfgs()` included.
         bounds: (low, high) for any of the names, with None for no limit.
         steps: the most steps to take. Reaching it gives a warning and a result that is not `ok`.
@@ -197,7 +198,7 @@ def _charts(model: Model, names: Sequence[str], bounds: Mapping[str, Any]) -> di
         raise ValueError(f"bounds names {unused[0]}, which is not among those fitted")
     charts = {}
     for name in names:
-        start, allowed = np.asarray(model.parameters()[name]), model.ranges()[name]
+        start, allowed = np.asarray(model.parameters()[name]), parameter_range(model, name)
         low, high = as_limits(f"bounds of {name}", bounds.get(name), allowed, (0, start.ndim))
         logarithmic = allowed.lower == 0 and np.all(np.maximum(start, low) > 0)
         charts[name] = Chart(bool(logarithmic), low, high)

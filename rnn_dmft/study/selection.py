@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..checks import NUMBER, Range, as_array
+from ..checks import NON_NEGATIVE, NUMBER, Range, as_array
 from ..model.model import Model
 from ..numerics.arrays import concrete
 from ..numerics.compiling import is_plain
@@ -19,7 +19,7 @@ def as_function(function: Any, role: str = "function") -> Callable[[Model], Any]
 
 
 def parameter_name(model: Model, name: Any) -> str:
-    """The name of a parameter that is set. "target" stands for the values of a sampled one."""
+    """The name of a parameter that is set. That of a table stands for its values."""
     known = model.parameters()
     for candidate in (name, f"{name}.values"):
         if isinstance(name, str) and candidate in known:
@@ -32,6 +32,11 @@ def parameter_name(model: Model, name: Any) -> str:
     if isinstance(name, str) and getattr(model, name, 0) is None:
         raise ValueError(f"{name} is None in this model; give it a value to start from")
     raise ValueError(f"the model has no parameter {name!r}; choose from {', '.join(known)}")
+
+
+def parameter_range(model: Model, name: str) -> Range:
+    """The values that a parameter may take. A table does not know that it is a schedule."""
+    return NON_NEGATIVE if name == "schedule.values" else model.ranges()[name]
 
 
 def as_limits(

@@ -8,6 +8,7 @@ A chunk lists its own points, so a sweep can resume with any chunk size or numbe
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.metadata
 import io
@@ -23,6 +24,9 @@ import xarray
 
 from .. import machine
 from ..files import PARTIAL, netcdf_bytes, require_writable, write_atomically
+from ..model.model import Model
+from ..model.parameters import Parameterised
+from ..model.targets.composite import Composite
 from ..numerics.arrays import working_dtype
 from .grid import Grid
 from .table import Table
@@ -43,12 +47,10 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike, grid: Grid) -> None:
         self.folder, self._seen, self._damaged = Path(folder).expanduser(), set(), set()
-        parts = grid.model.signal, grid.model.activation, grid.model.rule
-        kinds = [type(part).__name__ for part in parts]
         self._identity: dict[str, Any] = {
             "precision": str(working_dtype()),
             "grid": _listed(grid.axes),
-            "model": sorted(_listed(grid.model.parameters())) + kinds,
+            "model": sorted(_listed(grid.model.parameters())) + _kinds(grid.model),
         }
         self._writer = {
             "versions": ", ".join(f"{n} {importlib.metadata.version(n)}" for n in LIBRARIES),
@@ -133,6 +135,26 @@ class Store:
             advice = "the chunks already written are safe, and the same call resumes from them"
             raise OSError(error.errno, f"{error.strerror}; {advice}") from error
         self._seen.add(path)
+
+
+def _kinds(model: Model) -> list[str]:
+    """The classes of a model's parts. One that is absent adds nothing, so older stores resume."""
+    kinds = [type(part).__name__ for part in (model.signal, model.activation, model.rule)]
+    summed = model.target if isinstance(model.target, Composite) else None
+    parts = {"target": summed, "input": model.input, "schedule": model.schedule}
+    for name, part in (parts | {"terms": model.terms}).items():
+        kinds += _nested_kinds(name, part)
+    return kinds
+
+
+def _nested_kinds(name: str, part: Any) -> Iterator[str]:
+    if isinstance(part, Parameterised):
+        yield f"{name}: {type(part).__name__}"
+        for field in dataclasses.fields(part):
+            yield from _nested_kinds(f"{name}.{field.name}", getattr(part, field.name))
+    elif isinstance(part, tuple):
+        for index, item in enumerate(part):
+            yield from _nested_kinds(f"{name}.{index}", item)
 
 
 def _listed(arrays: dict[str, Any]) -> list[str]:
