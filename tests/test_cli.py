@@ -150,6 +150,11 @@ def test_a_bad_sweep_file_names_its_fault(run, tmp_path, content, words):
         ),
         ("sweep missing.toml", "missing.toml"),
         ("find gain --function crossing_time --value 1", "needs a level"),
+        ("solve --input-period 5", "needs --input"),
+        ("solve --teacher-forcing 2", "teacher_forcing must be from 0 to 1"),
+        ("solve --schedule 1 0", "one more number than --schedule-times"),
+        ("sweep --grid gain=1,2 --function test_error", "needs t_max"),
+        ("sweep --grid gain=1,2 --function test_error --t-max 9", "needs a learning_stop"),
     ],
 )
 def test_errors_are_one_line(run, command, words):
@@ -174,6 +179,26 @@ def test_with_a_period_the_target_is_the_amplitude(run):
     assert amplitudes["target"].tolist() == [0.5, 1] and periods["period"].tolist() == [20, 30]
     expected = rd.solve(rd.Model(1.3, 0.5, rd.Sinusoid(1, 20)), [15]).output[0]
     assert_close([amplitudes["final_output"][1], periods["final_output"][0]], expected, 1e-9)
+
+
+@pytest.mark.slow
+def test_driven_models_are_swept_and_searched_for_their_test_error(run, tmp_path):
+    (tmp_path / "sweep.toml").write_text(
+        'function = "test_error"\nt_max = 12\n[model]\nlearning_rate = 0.5\nlearning_stop = 8\n'
+        "teacher_forcing = 0.5\nschedule = [1, 0.5]\nschedule_times = 4\n"
+        "[grid]\ninput = [0.7]\ninput_period = [9]\nnoise_variance = [0.1, 0.2]"
+    )
+    run("sweep sweep.toml -o errors.csv")
+    terms = {"input": rd.Sinusoid(0.7, 9), "schedule": rd.Steps([4], [1, 0.5])}
+    model = rd.Model(1.3, 0.5, learning_stop=8, teacher_forcing=0.5, noise_variance=0.2, **terms)
+    expected = rd.solve(model, [12]).error(8, 12)
+    assert_close(csv("errors.csv")["test_error"][1], expected, 1e-9)
+    flags = (
+        "--learning-rate 0.5 --learning-stop 8 --teacher-forcing 0.5 --noise-variance 0.15 "
+        "--input 0.7 --input-period 9 --schedule 1 0.5 --schedule-times 4 --t-max 12"
+    )
+    printed = run(f"find noise-variance {flags} --function test_error --value {expected}")
+    assert_close(float(printed.split()[2]), 0.2, 1e-4)
 
 
 def test_an_error_has_no_traceback_and_a_nonzero_status():
