@@ -182,7 +182,7 @@ def test_with_a_period_the_target_is_the_amplitude(run):
 
 
 @pytest.mark.slow
-def test_driven_models_are_swept_and_searched_for_their_test_error(run, tmp_path):
+def test_driven_models_are_swept_for_their_test_error_and_searched(run, tmp_path):
     (tmp_path / "sweep.toml").write_text(
         'function = "test_error"\nt_max = 12\n[model]\nlearning_rate = 0.5\nlearning_stop = 8\n'
         "teacher_forcing = 0.5\nschedule = [1, 0.5]\nschedule_times = 4\n"
@@ -193,12 +193,9 @@ def test_driven_models_are_swept_and_searched_for_their_test_error(run, tmp_path
     model = rd.Model(1.3, 0.5, learning_stop=8, teacher_forcing=0.5, noise_variance=0.2, **terms)
     expected = rd.solve(model, [12]).error(8, 12)
     assert_close(csv("errors.csv")["test_error"][1], expected, 1e-9)
-    flags = (
-        "--learning-rate 0.5 --learning-stop 8 --teacher-forcing 0.5 --noise-variance 0.15 "
-        "--input 0.7 --input-period 9 --schedule 1 0.5 --schedule-times 4 --t-max 12"
-    )
-    printed = run(f"find noise-variance {flags} --function test_error --value {expected}")
-    assert_close(float(printed.split()[2]), 0.2, 1e-4)
+    # An input takes the place of feedback, in squares.
+    printed = run("find input --input 0.1 --function critical_feedback --value 0.1")
+    assert_close(float(printed.split()[2]), np.sqrt(0.195822866873**2 - 0.01), 1e-6)
 
 
 def test_an_error_has_no_traceback_and_a_nonzero_status():

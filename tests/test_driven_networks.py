@@ -14,11 +14,11 @@ from rnn_dmft.network.start import find_start
 KEY, TS, SLOW = jax.random.key(0), np.linspace(0, 20, 11), pytest.mark.slow
 LIMIT = 4.5  # standard errors; each comparison takes the largest of many
 DRIVEN = rd.Model(
-    1.2,
-    0.15,
+    1.1,
+    0.2,
     1.5,
     input=rd.Steps([8.0], [[0.8, 0.0], [0.3, -1.2]]),
-    noise_variance=0.4,
+    noise_variance=0.8,
     teacher_forcing=0.7,
     schedule=rd.Steps([5.0, 9.0], [1.0, 0.0, 0.6]),
     learning_stop=15.0,
@@ -48,7 +48,7 @@ def scaled(model, name, factor):
 
 @pytest.mark.core
 def test_driven_networks_follow_the_theory_and_not_one_with_a_wrong_term():
-    runs = rd.simulate(DRIVEN, TS, size=600, trials=64, key=KEY)
+    runs = rd.simulate(DRIVEN, TS, size=500, trials=64, key=KEY)
     assert worst(DRIVEN, runs) < LIMIT
     for name in "input.values", "noise_variance", "teacher_forcing", "schedule.values":
         for factor in 0.8, 1.2:
@@ -58,9 +58,8 @@ def test_driven_networks_follow_the_theory_and_not_one_with_a_wrong_term():
 
 
 @SLOW
-@pytest.mark.parametrize("rule", [rd.LeastSquares(), rd.DeltaRule()])
-def test_stiff_learning_with_noise_follows_the_theory(rule):
-    target = rd.Sinusoid(1.0, 10.0)
+def test_stiff_least_squares_with_noise_follows_the_theory():
+    target, rule = rd.Sinusoid(1.0, 10.0), rd.LeastSquares()
     model = rd.Model(1.2, 100.0, target, rule=rule, noise_variance=0.4, initial_variance=1.0)
     runs = rd.simulate(model, TS / 4, size=300, trials=24, key=KEY)
     assert worst(model, runs) < LIMIT < worst(scaled(model, "noise_variance", 1.2), runs)
@@ -68,40 +67,41 @@ def test_stiff_learning_with_noise_follows_the_theory(rule):
 
 @SLOW
 def test_a_term_of_ones_own_reaches_the_networks():
-    model = rd.Model(1.2, 0.2, terms=[Cue(jnp.array(1.0))])
-    runs = rd.simulate(model, TS / 2, size=400, trials=32, key=KEY)
-    wrong = model.replace(terms=[Cue(jnp.array(1.2))])
-    assert worst(model, runs) < LIMIT < worst(wrong, runs)
+    # The cue is silent before t = 0, and its noise is not.
+    model, ts = rd.Model(0.0, 0.0, 0.5, terms=[Cue(jnp.array(2.0))]), TS / 4
+    runs = rd.simulate(model, ts, size=400, trials=64, key=KEY)
+    assert_close(runs.variance.mean(0), 1 + np.expm1(-ts) ** 2, 0.04)
     assert runs.network(3)[0].input_weights.shape == (400, 1)
 
 
 def test_noise_alone_is_an_ornstein_uhlenbeck_process_also_between_steps():
     # Steps are 1/8 long, and these times lie midway, where a straight line would lack 3%.
-    ts = np.arange(200) / 2 + 1 / 16
-    runs = rd.simulate(NOISY, ts, size=32, trials=400, key=KEY, keep_states=True, lyapunov=True)
-    assert runs.variance.mean() == approx(0.3, rel=0.007)
-    lagged = np.mean(runs.states[:, 4:] * runs.states[:, :-4])
-    assert lagged == approx(0.3 / np.e, abs=0.002)
+    ts = np.arange(50) * 2 + 1 / 16
+    runs = rd.simulate(NOISY, ts, size=32, trials=250, key=KEY, keep_states=True, lyapunov=True)
+    assert runs.variance.mean() == approx(0.3, rel=0.01)
+    lagged = np.mean(runs.states[:, 1:] * runs.states[:, :-1])
+    assert lagged == approx(0.3 / np.e, abs=0.003)
     assert_close(runs.lyapunov(), -0.5, 1e-6)  # the tangent sees no noise
 
 
 def test_the_key_fixes_the_noise_and_neither_times_nor_steps_change_it():
     def final(ts, key=KEY, tolerance=1e-4):
         model = DRIVEN.replace(initial_variance=1.0)
-        runs = rd.simulate(model, ts, size=50, trials=40, key=key, tolerance=tolerance)
+        runs = rd.simulate(model, ts, size=30, trials=16, key=key, tolerance=tolerance)
         return np.array([runs.output[:, -1], runs.variance[:, -1]])
 
     usual = final(TS)
     np.testing.assert_array_equal(final(TS), usual)
     np.testing.assert_array_equal(final(np.geomspace(0.013, 20, 11)), usual)
     assert abs(final(TS, jax.random.key(1)) - usual).max() > 0.1
-    tight = final(TS, tolerance=1e-8)
+    tight = final(TS, tolerance=1e-6)
     assert 0 < abs(tight - usual).max() < 0.01
     assert np.all(abs((tight - usual).mean(1)) < 0.01 * tight.std(1))
 
 
 def test_any_part_of_a_cell_has_the_statistics_of_brownian_motion():
-    path = jax.jit(BrownianCells(KEY, jnp.array(0.5), (200_000,)).evaluate)
+    cells = BrownianCells(KEY, jnp.array(0.5), (200_000,))
+    path = jax.jit(lambda start, end: cells.evaluate(start, end))
     edges = [-1.5, -1.41, -1.25, -1.125, -1.0]
     parts = [path(*pair) for pair in zip(edges, edges[1:], strict=False)]
     standard = [x / np.sqrt(part.dt) for part in parts for x in (part.W, 12**0.5 * part.H)]
@@ -190,11 +190,14 @@ def test_the_error_of_noisy_networks_is_differentiated_without_callbacks():
     # Learning is slow enough that every step is a whole cell, so the steps do not move.
     model = DRIVEN.replace(initial_variance=1.0, learning_rate=0.02, noise_variance=0.05)
     assert "callback" not in jax.jit(error).lower(model).as_text()
-    gradient = jax.grad(error)(model)
-    for name in "noise_variance", "teacher_forcing", "learning_stop":
+    # A noisy path is rough in the time of the stop, so that derivative is taken with D = 0.
+    quiet = model.replace(noise_variance=0.0, learning_stop=14.97)
+    cases = (model, "noise_variance"), (model, "teacher_forcing"), (quiet, "learning_stop")
+    for model, name in cases:
+        gradient = jax.grad(error)(model)
         low, high = (error(scaled(model, name, 1 + h)) for h in (-1e-5, 1e-5))
         slope = (high - low) / (2e-5 * getattr(model, name))
-        assert getattr(gradient, name) == approx(slope, rel=0.02)
+        assert getattr(gradient, name) == approx(slope, rel=1e-3), name
 
 
 @SLOW

@@ -204,7 +204,8 @@ def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progres
         if noise is None:
             return between.evaluate(time)
         # The straight line between the ends lacks the Brownian bridge, and so some variance.
-        part, whole = lax.map(lambda t: noise.contr(start, t).W, jnp.stack([time, end]))
+        since_start = functools.partial(noise.contr, start)
+        part, whole = lax.map(since_start, jnp.stack([time, end])).W
         fraction = lax.stop_gradient((time - start) / jnp.where(end > start, end - start, 1))
         bridge = noise.amplitude * (part - fraction * whole)
         return on_x(between.evaluate(time), lambda x: x + bridge)
