@@ -171,7 +171,7 @@ def test_a_sliver_of_a_step_is_no_failure_but_a_nan_is():
     model = MODEL.replace(target=lambda t: jnp.sqrt(5 - t))
     runs = rd.simulate(model, [10], size=4, key=KEY, throw=False)
     assert runs.status == "signal_not_finite" and np.all(np.isnan(runs.output))
-    with pytest.raises(rd.SolverError, match=r"target is NaN.*at t = 5\)"):
+    with pytest.raises(rd.SolverError, match=r"is NaN.*at t = 5\)"):
         rd.simulate(model, [10], size=4, key=KEY)
 
 
