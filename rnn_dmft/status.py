@@ -28,7 +28,7 @@ MESSAGES = {
     ),
     "step_too_small": (
         "no step is short enough to meet the tolerance, as the target or the learning is too fast "
-        "there; loosen tolerance=, or leave float32"
+        "there; loosen tolerance=, or leave float32. A Term must take its jumps from a signal"
     ),
     "too_many_steps": (
         "the step limit was reached; shorten the run, or for slow learning use the "
@@ -55,7 +55,7 @@ MESSAGES = {
     "diverged": (
         "the activity grows without bound; lower the gain, or use an activation that saturates"
     ),
-    "signal_not_finite": "the target, input or schedule is NaN or infinite there; check its function",
+    "signal_not_finite": "a target, input or schedule is NaN or infinite there; check its function",
     "hidden_jumps": (
         "a function of time switches too often to follow there; declare its jumps with "
         "rd.Signal(function, kinks=[...])"
@@ -65,6 +65,10 @@ MESSAGES = {
         "float64, or loosen tolerance="
     ),
     "negative_pace": "the schedule is negative there; a pace must be at least 0",
+    "faint_noise": (
+        "the noise that alone stirs this network is too faint to follow; keep noise_variance above "
+        "1e-14 in float64 and 1e-9 in float32"
+    ),
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

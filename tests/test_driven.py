@@ -302,3 +302,81 @@ def test_bad_input(changes, error, words):
 def test_a_schedule_that_turns_negative_fails_there():
     with pytest.raises(rd.SolverError, match="at t = .*negative_pace"):
         rd.solve(MODEL.replace(schedule=rd.Sinusoid(1, 20)), TS)
+
+
+def test_the_error_sees_a_pulse_after_learning_has_stopped():
+    def target(t):
+        return 1 + 2 * jnp.exp(-(((t - 153) / 0.3) ** 2))
+
+    model = rd.Model(1.3, 0.5, target, learning_stop=100.0, initial_variance=1.0)
+    ts = np.linspace(100, 200, 2001)
+    solution = rd.solve(model, ts)
+    mean_square = np.trapezoid((target(ts) - solution.output) ** 2, ts) / 100
+    assert_close(solution.error(), np.sqrt(mean_square), 1e-6)
+
+
+def test_a_function_as_input_needs_no_learning():
+    model = rd.Model(0.0, 0.0, input=jnp.sin, initial_variance=0.0)
+    response = (np.sin(TS) - np.cos(TS) + np.exp(-TS)) / 2
+    assert_close(rd.solve(model, TS).variance, response**2, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "drive",
+    [
+        {"input": rd.Sinusoid(1.0, 6.0)},
+        {"input": rd.Steps([3.0], [0.0, 1.0])},
+        {"target": rd.Sinusoid(1.0, 6.0), "teacher_forcing": 1.0},
+        {"noise_variance": 0.1},
+    ],
+    ids=["sinusoid", "step", "forcing", "noise"],
+)
+@pytest.mark.slow
+def test_a_network_at_rest_wakes_like_one_nearly_at_rest(drive):
+    rest, nearly = (rd.Model(0.9, 0.3, initial_variance=v, **drive) for v in (0.0, 1e-9))
+    assert_close(rd.solve(rest, TS).output, rd.solve(nearly, TS, tolerance=1e-8).output, 1e-6)
+
+
+def test_no_noise_leaves_a_network_at_rest_and_faint_noise_is_refused():
+    model = rd.Model(1.0, 1.0, noise_variance=0.0)
+    assert not rd.solve(model, [1e5]).output.any()
+    assert rd.solve(model.replace(noise_variance=1e-20), [1.0], throw=False).status == "faint_noise"
+
+
+def test_a_term_that_only_claims_to_be_static_is_refused():
+    class Hint(rd.Term):
+        is_static = True
+
+        def field(self, now):
+            return 0.15 * now.target
+
+    with pytest.raises(ValueError, match="Hint, whose field is not static"):
+        rd.critical_feedback(rd.Model(1.3, terms=[Hint()]))
+
+
+@pytest.mark.slow
+def test_a_quiet_network_responds_to_the_square_of_its_input():
+    def variance(value):
+        return rd.stationary(rd.Model(0.5, input=value)).variance
+
+    assert_close(jax.jacfwd(jax.jacfwd(variance))(0.0), 2 / (1 - 0.5**2), 1e-6)
+
+
+@pytest.mark.slow
+def test_a_jump_that_falls_on_another_signals_sample_keeps_its_derivative():
+    sampled = rd.Sampled([0, 5, 10, 15, 20], [0, 0.2, 0.1, 0.3, 0])
+
+    def output(time):
+        schedule = rd.Steps(jnp.stack([time]), [1, 0])
+        return rd.solve(MODEL.replace(input=sampled, schedule=schedule), [15.0]).output[0]
+
+    assert_close(jax.grad(output)(5.0), jax.grad(output)(5 + 1e-7), 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [10.0, 100.0, 1000.0])
+def test_strong_noise_keeps_its_stationary_variance(noise):
+    model = rd.Model(2.0, 0.0, noise_variance=noise, activation=rd.Erf(), time_constant=30.0)
+    assert_close(
+        rd.solve(model, [0, 90, 900, 9000.0]).variance, rd.stationary(model).variance, 1e-6
+    )

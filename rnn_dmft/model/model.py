@@ -20,6 +20,7 @@ from .rules.base import Rule
 from .rules.delta import DeltaRule
 from .targets.base import Constant, Target, earliest
 from .targets.composite import Bundle
+from .targets.piecewise import Sampled
 from .targets.signal import as_signal
 from .terms.base import Moment, Term
 from .terms.drive import Input, Noise
@@ -196,7 +197,8 @@ class Model(Parameterised):
 
     def next_break(self, time: Array, horizon: Array) -> Array:
         """The first kink or jump in (time, horizon], or inf. NaN if that cannot be decided."""
-        parts = *self.all_terms, self.signal
+        # Where a jump falls on a sample, the derivative that matters is that of the jump's time.
+        parts = sorted((*self.all_terms, self.signal), key=_only_bends)
         return earliest(jnp.stack([part.next_break(time, horizon) for part in parts]))
 
     def constant_target(self, purpose: str) -> Array:
@@ -207,6 +209,11 @@ class Model(Parameterised):
                 "rd.solve and rd.crossing_time take moving ones"
             )
         return jnp.atleast_1d(self.target)
+
+
+def _only_bends(part: Term | Target) -> bool:
+    signals = part.signals if isinstance(part, Term) else (part,)
+    return bool(signals) and all(isinstance(signal, Sampled) for signal in signals)
 
 
 def as_model(model: Any) -> Model:

@@ -46,7 +46,7 @@ def bracketed_root(
 
 
 def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Where a condition starts to hold, to rounding; `high` if it never does. It has no derivative."""
+    """Where a condition starts to hold, to rounding; or `high`. It has no derivative."""
 
     def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2

@@ -1,5 +1,6 @@
 """The network at constant output: its Gaussian moments, and its fixed points."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from jax import Array
 
 from ..model.activations.base import Activation
 from ..model.model import Model
+from ..model.terms.base import Moment
 from ..numerics.arrays import is_double, table
 from ..numerics.collocation import gauss_legendre
 from ..numerics.gaussian import gaussian_rule
@@ -27,6 +29,7 @@ class Bulk(eqx.Module):
     Attributes:
         held: the variance of the static field that is there without feedback, if any is.
         noise: D, if there is noise. It is kept above 0, so that its orbit always has a depth.
+        padding: how much that added to it.
     """
 
     gain: Array
@@ -35,18 +38,22 @@ class Bulk(eqx.Module):
     held: Array | None
     noise: Array | None
     resolution: Resolution = eqx.field(static=True)
+    padding: Array | None = None
 
     @staticmethod
     def of(model: Model, resolution: Resolution) -> "Bulk":
-        noise, accuracy = model.noise, resolution.accuracy
+        noise, accuracy, padding = model.noise, resolution.accuracy, None
         if noise is not None:  # its threshold is written in derivatives of the kernel
-            noise = noise + (1e-14 if is_double() else 1e-9)
+            floor = 1e-14 if is_double() else 1e-9
+            padding = jax.lax.stop_gradient(jnp.maximum(floor - noise, 0))
+            noise = noise + padding
             accuracy = min(accuracy, Resolution.for_derivatives().accuracy)
         held = None
         if model.input is not None or model.terms is not None:
             held = jnp.sum(model.field_at_rest() ** 2)
         resolution = Resolution(accuracy, resolution.extensions)
-        return Bulk(model.gain, model.time_constant, model.activation, held, noise, resolution)
+        network = model.gain, model.time_constant, model.activation
+        return Bulk(*network, held, noise, resolution, padding)
 
     @staticmethod
     def plain(model: Model, resolution: Resolution) -> "Bulk":
@@ -64,6 +71,11 @@ class Bulk(eqx.Module):
 
 
 def static_coverage(model: Model, **others: Any) -> Status:
+    for term in model.terms or ():
+        ones = jnp.ones(math.prod(model.signal.shape))
+        rest, later = (term.field(Moment(jnp.array(x), x * ones / 3, x * ones)) for x in (0.0, 1.0))
+        if term.is_static and rest is not None:
+            others[f"{term.name}, whose field is not static"] = jnp.any(rest != later)
     return coverage(model, lambda term: term.is_static, **others)
 
 
@@ -142,4 +154,5 @@ def fixed_point_variance(bulk: Bulk, static_variance: Array | None) -> tuple[Arr
     first = jnp.argmax(above)
     high = jnp.where(at_rest, 0, grid[first + 1])
     variance = bracketed_root(balance, jnp.minimum(grid[first], high), high, high)
-    return jnp.where(at_rest, 0, variance), at_rest | jnp.any(above)
+    response = static_variance / jnp.where(linear_gain < 1, 1 - linear_gain, jnp.inf)  # 0 at rest
+    return jnp.where(at_rest, response, variance), at_rest | jnp.any(above)

@@ -96,13 +96,11 @@ class Orbit(eqx.Module):
         bend = legendre_sum(tables().series @ tables().difference @ self.third, jnp.zeros(()))
         return self.speed * lax.rsqrt(self.speed**2 + 2 * jnp.maximum(bend, 0))
 
-    def along(self, values: Array) -> Array:
+    def along(self, values: Array | np.ndarray) -> Array:
         """A function of θ at the nodes, at the θ of this orbit's own nodes."""
-        return (
-            values
-            if self.speed is None
-            else legendre_sum(tables().series @ values, jnp.sqrt(self._fallen()))
-        )
+        if self.speed is None:
+            return jnp.asarray(values)
+        return legendre_sum(jnp.asarray(tables().series @ values), jnp.sqrt(self._fallen()))
 
     def _fallen(self) -> Array:
         x, entry = tables().x, self.entry

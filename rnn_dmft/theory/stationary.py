@@ -86,9 +86,9 @@ class Stationary(Result):
 def stationary(model: Model, output: ArrayLike = 0.0, throw: bool = True) -> Stationary:
     """The state that the network settles in while its output is held at `output`.
 
-    Only the gain, feedback scale, time constant, activation, noise and input matter. A vector is several
-    outputs of one network; use `jax.vmap` for many states. At gain 1.3 and output 0 the variance
-    is 0.3931662 and the Lyapunov exponent 0.0224238.
+    Only the gain, feedback scale, time constant, activation, noise and input matter. A vector is
+    several outputs of one network; use `jax.vmap` for many states. At gain 1.3 and output 0 the
+    variance is 0.3931662 and the Lyapunov exponent 0.0224238.
     """
     output = jnp.atleast_1d(as_array("output", output, FINITE, (0, 1)))
     return attempt(_stationary, model, throw, output)

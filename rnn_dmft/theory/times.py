@@ -89,8 +89,8 @@ def critical_time(
 
     Args:
         model: a model with a constant target.
-        t_max: the latest time of interest. Weight decay, a schedule or a learning stop needs one, and then
-            "for good" means until `t_max`.
+        t_max: the latest time of interest. Weight decay, a schedule or a learning stop needs one,
+            and then "for good" means until `t_max`.
         method: "two_time" is exact. "quasi_static" is the slow-learning approximation.
         throw, tolerance, history: as in `solve`. The error of t_c is within 10 tolerances.
     """

@@ -35,7 +35,7 @@ class Term(Parameterised):
 
     @property
     def is_static(self) -> bool:
-        """Whether its field depends on neither time nor output, as the stationary theory needs."""
+        """Whether its field is the same at every `Moment`, as the stationary theory needs."""
         return False
 
     def field(self, now: Moment) -> Array | None:

@@ -48,8 +48,8 @@ def refuse_impossible(model: Model, duration: float | None) -> None:
     kinks = concrete(model.signals.breaks())
     if kinks is not None and (count := np.sum((kinks > 0) & (kinks < duration))) > MAX_STEPS:
         raise ValueError(
-            f"the signals have {count:,} samples or kinks by t = {duration:g}, each of which ends a "
-            f"block, and the limit is {MAX_STEPS:,}; sample them less finely, or shorten the run"
+            f"the signals have {count:,} samples or kinks by t = {duration:g}, each of which ends "
+            f"a block, and the limit is {MAX_STEPS:,}; sample them less finely, or shorten the run"
         )
     stop = None if model.learning_stop is None else concrete(model.learning_stop)
     driven = stop is None or isinstance(model.input, Target)

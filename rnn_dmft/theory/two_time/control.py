@@ -64,10 +64,10 @@ class Units(NamedTuple):
 
 
 def _unseen(block: Block) -> Array:
-    """The effect of whatever the signals do between the nodes."""
+    """The effect of whatever the signals do between the nodes: through learning, and at once."""
     model, signals, start = block.model, block.model.signals, block.history.time
     if not signals.probes:
-        return jnp.zeros((1, 1))
+        return jnp.zeros((2, 1, 1))
     points, length = np.linspace(0, 1, signals.probes, endpoint=False), block.end - start
     exact = signals.at(clipped(start + length * points, interior(start, block.end)))
     missed = exact - interpolation_matrix(block.operator.grid.nodes, points) @ signals.at(
@@ -78,11 +78,9 @@ def _unseen(block: Block) -> Array:
         np.arange(missed.shape[1])
         >= (model.teacher_forcing is None and model.terms is None) * block.target.shape[1]
     )
-    reach = (
-        model.learning_rate * jnp.sum(jnp.abs(block.accumulate[-1]))
-        + direct * length / model.time_constant
-    )
-    return missed * lax.stop_gradient(jnp.minimum(reach, len(points)))
+    learned = model.learning_rate * jnp.sum(jnp.abs(block.accumulate[-1]))
+    reach = jnp.stack([jnp.full(direct.shape, learned), direct * length / model.time_constant])
+    return missed * lax.stop_gradient(jnp.minimum(reach, len(points)))[:, None]
 
 
 def damping(variances: Array) -> Array:
@@ -133,12 +131,13 @@ def _block_error(evidence: Evidence, unit: Units, two_time: Array) -> Array:
 
     # The variance between the nodes feels the rows' error, more so in a saturated network.
     through_variance = (0.28 if is_double() else 0.36) * jnp.maximum(unit.row[-1], 1) ** 0.3
-    unseen = jnp.minimum(jnp.mean(jnp.abs(evidence.unseen)), largest(evidence.unseen))
+    learned, direct = (jnp.minimum(jnp.mean(jnp.abs(x)), largest(x)) for x in evidence.unseen)
+    activity = 0.1 * jnp.sqrt(jnp.minimum(unit.variance, 1))  # the output may be 0 throughout
     errors = [
         error(evidence.rows, unit.row, 0.03, through_variance + 1.7 * two_time),
         error(evidence.variance, unit.variance, 1, 2),
         error(evidence.output, unit.output, 1, 2),
-        unseen / unit.output,
+        learned / unit.output + direct / jnp.maximum(unit.output, activity),
     ]
     return jnp.max(jnp.array(errors))
 
@@ -190,9 +189,15 @@ def judge(
     return jnp.maximum(error, errors), jnp.maximum(losses, more)
 
 
-def caution(model: Model) -> float:
-    """A driven network's variance swings, and is less accurate between the nodes than it looks."""
-    return 6 if model.is_moving else 1
+def caution(model: Model) -> Array | float:
+    """How much worse a block can be than it looks.
+
+    A driven network's variance swings between the nodes. Strong noise sharpens C at the diagonal.
+    """
+    driven = 6 if model.is_moving else 1
+    if model.noise is None:
+        return driven
+    return jnp.clip(model.noise / 2.5, driven, 20 if is_double() else 6)
 
 
 def rounding_error(model: Model, history: History, evidence: Evidence) -> Array:

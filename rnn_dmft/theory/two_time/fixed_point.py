@@ -55,7 +55,7 @@ def find_fixed_point(block: Block, guess: Guess, active: Array, tolerance: Array
     """Iterate Δ → C → ŷ → Δ."""
     past, widths = block.history, block.operator.widths
     weights = jnp.pad(control.damping(past.variance), ((0, 1), (0, 0)), constant_values=1)
-    size = largest(past.row * weights[:-1]) + tiny()
+    size = largest(past.row * weights[:-1]) + _stirred(block) + tiny()
     pattern = guess.pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
     level_row = jnp.concatenate([past.row[:-1], _near_start(past)])
     first = level_row + jnp.pad(pattern, ((0, 0), (len(widths) - 2, 0), (0, 0)))
@@ -87,6 +87,16 @@ def find_fixed_point(block: Block, guess: Guess, active: Array, tolerance: Array
     goal = tolerance / (3 * control.strictness(block.model))
     linear = LinearSolver(newton, goal, noise, jnp.where(converged, 100, 0))
     return FixedPoint(point, linear, converged, count, count / usual)
+
+
+def _stirred(block: Block) -> Array | float:
+    """Roughly the variance, up to 1, that outside fields give a network at rest in this block."""
+    model, width = block.model, block.operator.widths[-1]
+    if model.input is model.teacher_forcing is model.noise_variance is model.terms is None:
+        return 0
+    fields, reach = block.fields(jnp.zeros_like(block.target))[:, -1], width / (1 + width)
+    noise = 0 if model.noise is None else reach * model.noise
+    return jnp.minimum((reach * largest(fields)) ** 2 + noise, 1)
 
 
 def _near_start(history: History) -> Array:

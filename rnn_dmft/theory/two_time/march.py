@@ -66,8 +66,8 @@ def march(solver: Jet, saveat: Jet, event: Event, edge: Jet | None = None) -> tu
             progress = _widen(solver, previous)
         else:
             state = _first_state(solver, _steady(solver, edge))
-            status, *rest = _begin(saveat, event, state)
-            progress = Progress(altered(state, status=status), *rest)
+            status, watch, record, running = _begin(saveat, event, state)
+            progress = Progress(altered(state, status=status), watch, record, running)
         return (_on_host if plain else _on_device)(problem, progress)
 
     progress = resolved(run, solver.value.model, solver.value.resolution)

@@ -43,7 +43,7 @@ class Operator(eqx.Module):
         return jnp.sum(values[:, -1] * np.eye(len(values)), axis=-1)
 
     def spread(self, nodal: Array) -> Array:
-        """A function of s on the block's nodes, at those of the last panel. It gains an axis of t."""
+        """A function of s on the block's nodes, at the last panel's. It gains an axis of t."""
         return nodal[..., None, :]
 
     def spread_diagonal(self, diagonal: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ...checks import valid_times
@@ -115,7 +116,12 @@ class OverWindow(SaveAt):
 
     def collect(self, record: Array, pieces: Piece, watch: Watch) -> Array:
         count = pieces.variance.shape[1]
-        nodes, weights = gauss_legendre(4 * count)
+        # Where nothing learns, no block follows the target. So this rule must resolve it.
+        (nodes, weights), parts = gauss_legendre(4 * count), 1 + self.target.probes // count
+        nodes, weights = (
+            (np.arange(parts)[:, None] + nodes).ravel() / parts,
+            np.tile(weights, parts),
+        )
         start, end = (
             jnp.where(pieces.accepted, edge, n)[:, None]
             for n, edge in enumerate((pieces.start, pieces.end))
@@ -127,7 +133,7 @@ class OverWindow(SaveAt):
         times = jnp.where(inside, low + (high - low) * nodes, start)
         basis = lagrange(radau(count - 1).closed, (times - start) / (end - start))
         error = jnp.where(inside[..., None], self.target.at(times) - basis @ pieces.output, 0)
-        return record + jnp.sum((high - low) * weights * jnp.sum(error**2, axis=-1))
+        return record + jnp.sum((high - low) / parts * weights * jnp.sum(error**2, axis=-1))
 
 
 def covariance_grid(samples: Samples, ts: Array) -> Array:

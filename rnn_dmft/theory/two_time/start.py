@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from ...model.activations.base import Activation
 from ...model.model import Model
+from ...numerics.arrays import epsilon
 from ...numerics.collocation import radau
 from ...numerics.jets import Fixed
 from ...status import Status
@@ -39,7 +40,16 @@ def steady_origin(bulk: Bulk, edge: Threshold, panels: int) -> Origin:
     lags[0] = 1e9
     length = jnp.minimum(decay / 2, 5 * bulk.time_constant)  # learning starts with a kink
     row = state.autocovariance(decay * lags)
-    return Origin(decay * edges, row, state.variance, length, state.status)
+    origin = Origin(decay * edges, row, state.variance, length, state.status)
+    if bulk.noise is None or bulk.padding is None:
+        return origin
+    # Learning would magnify the activity that the padding alone gives a network at rest.
+    own, zero = lax.stop_gradient(bulk), jnp.zeros(())
+    padded = (bulk.padding > 0) & (own.with_held(own.activation(zero) ** 2) == 0)
+    padded &= own.gain**2 * own.activation.mean_square_slope(zero) <= 1 + 8 * epsilon()
+    row, variance = (x - padded * lax.stop_gradient(x) for x in (row, state.variance))
+    status = Status.first(faint_noise=padded & (bulk.padding < bulk.noise)).then(state.status)
+    return origin._replace(row=row, variance=variance, status=status)
 
 
 def gaussian_origin(model: Model, nodes: int) -> Origin:

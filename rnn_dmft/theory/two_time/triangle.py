@@ -19,7 +19,7 @@ def _filters(lengths: Array, count: int) -> Array:
 
 
 class Triangle(Operator):
-    """An `Operator` whose source has a further 2 D τ δ(t - s). Its last panel is the lower triangle.
+    """An `Operator` whose source also has 2 D τ δ(t - s). Its last panel is the lower triangle.
 
     With H = (1 + τ ∂_t) X, three ordinary equations give X there: H follows the source along s,
     the diagonal follows τ q' = 2 (H + D - q), and X follows H along t from the diagonal.
