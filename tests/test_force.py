@@ -15,8 +15,8 @@ def force(rate, period, **changes):
 @pytest.mark.parametrize(("rate", "period"), [(10, 120), (1000, 120), (1e4, 40)])
 def test_training_and_the_free_run_after_it_against_a_tighter_solve(rate, period):
     model, ts = force(rate, period, learning_stop=70.0), np.linspace(0, 90, 91)
-    solution, tight = rd.solve(model, ts), rd.solve(model, ts, tolerance=1e-8, history=63)
-    assert tight.blocks < 63  # so nothing was merged
+    solution, tight = rd.solve(model, ts), rd.solve(model, ts, tolerance=1e-8, history=79)
+    assert tight.blocks < 79  # so nothing was merged
     assert_close(solution.output, tight.output, 1e-6)
     assert_close(solution.variance, tight.variance, 1e-6)
 
