@@ -49,8 +49,8 @@ def test_a_sinusoid_over_fifty_periods_is_as_accurate_as_over_two():
         rd.Model(1.5, 0.5, rd.Sinusoid(1.0, 12.0), initial_variance=1.0),
         np.linspace(0, 600, 401),
     )
-    tight = rd.solve(model, ts, tolerance=1e-8, history=512)
-    assert tight.blocks < 512  # so nothing was merged
+    tight = rd.solve(model, ts, tolerance=1e-8, history=640)
+    assert tight.blocks < 640  # so nothing was merged
     solution = jax.jit(lambda gain: rd.solve(model.replace(gain=gain), ts))(1.5)
     assert_close(solution.output, tight.output, 1e-6)
     assert_close(solution.variance, tight.variance, 1e-6)
