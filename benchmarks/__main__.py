@@ -26,6 +26,7 @@ Suite = Literal[
     "accuracy",
     "force",
     "driven",
+    "cortical",
 ]
 
 

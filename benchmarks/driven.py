@@ -1,5 +1,7 @@
-"""Errors of random models with moving targets, inputs, noise, teacher forcing and schedules."""
+"""Errors of random models with moving signals, noise, teacher forcing and schedules."""
 
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -54,20 +56,38 @@ KINDS = {
 }
 
 
-def random_errors(kind: str, seed: int) -> list[float]:
-    random, (draw, longest) = np.random.default_rng([2029, seed]), KINDS[kind]
+Kinds = dict[str, tuple[Callable[[np.random.Generator], dict[str, Any]], float]]
+
+
+def random_case(draw: Callable, longest: float, seed: int) -> tuple[rd.Model, np.ndarray]:
+    random = np.random.default_rng([2029, seed])
     fields = {"gain": random.uniform(0, 3.5), "target": random.uniform(-3, 3)} | draw(random)
-    ts = np.sort(random.uniform(0, longest ** random.uniform(0.6, 1), 40))
-    call = partial(rd.solve, rd.Model(**fields), ts, throw=False)
-    exact, found = tightly(lambda **_: call(tolerance=1e-8)), call()
-    return [error(found.output, exact.output), error(found.variance, exact.variance)]
+    return rd.Model(**fields), np.sort(random.uniform(0, longest ** random.uniform(0.6, 1), 40))
+
+
+def outcome(model: rd.Model, ts: np.ndarray) -> tuple[str, float]:
+    """The default solve's status, and its largest error against a tighter one."""
+    call = partial(rd.solve, model, ts, throw=False)
+    if not (found := call()).ok:
+        return found.status.name, np.nan
+    exact, names = tightly(lambda **_: call(tolerance=1e-8)), ("output", "variance", "mean")
+    errors = [error(getattr(found, name), getattr(exact, name)) for name in names]
+    return "success" if exact.ok else "unchecked", np.max(errors)
+
+
+def rows(kinds: Kinds, models: int) -> Iterator[list[Any]]:
+    for kind, (draw, longest) in kinds.items():
+        cases = (outcome(*random_case(draw, longest, seed)) for seed in range(models))
+        names, errors = zip(*cases, strict=True)
+        failed = Counter(name for name in names if name != "success").most_common()
+        failed = ", ".join(f"{count} {name}" for name, count in failed) or "none"
+        yield [kind, failed, np.nanmedian(errors), np.nanmax(errors)]
+
+
+def study(kinds: Kinds, models: int) -> None:
+    header = ["Kind", "Failed", "Median error", "Largest"]
+    table(f"{models} random models of each kind", header, rows(kinds, models))
 
 
 def run(settings: Settings) -> None:
-    rows = []
-    for kind in KINDS:
-        errors = np.array([np.max(random_errors(kind, seed)) for seed in range(MODELS)])
-        rows.append([kind, int(np.isnan(errors).sum()), np.nanmedian(errors), np.nanmax(errors)])
-    table(
-        f"{MODELS} random models of each kind", ["Kind", "Refused", "Median error", "Largest"], rows
-    )
+    study(KINDS, MODELS)

@@ -4,6 +4,7 @@ from .checks import NON_NEGATIVE as NON_NEGATIVE
 from .checks import POSITIVE as POSITIVE
 from .model.activations.base import Activation as Activation
 from .model.activations.erf import Erf as Erf
+from .model.activations.relu import ReLU as ReLU
 from .model.activations.smooth import Smooth as Smooth
 from .model.activations.tanh import Tanh as Tanh
 from .model.model import Model as Model

@@ -51,7 +51,7 @@ def model_attributes(model: Model) -> dict[str, Any]:
         for name, value in model.parameters().items()
         if value.size
     }
-    for name in "target", "input", "schedule", "terms":
+    for name in "target", "input", "schedule", "bias", "terms":
         if name not in attributes and (part := getattr(model, name)) is not None:
             attributes[name] = repr(part)
     return attributes | {
@@ -60,6 +60,11 @@ def model_attributes(model: Model) -> dict[str, Any]:
         "start": model.start,
         "precision": str(model.gain.dtype),
     }
+
+
+def with_means(model: Model, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The names, and those of E x and E φ if the model has a mean or rectified units."""
+    return (*names, "mean", "mean_rate") if model.has_mean or model.activation.kinked else names
 
 
 def curves(result: Any, names: tuple[str, ...], leading: tuple[str, ...] = ()) -> Columns:

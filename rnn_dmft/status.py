@@ -24,7 +24,7 @@ MESSAGES = {
     "activation_unresolved": (
         "the series for the activation is too short at this variance; pass "
         "rd.Tanh(max_variance=...) or rd.Smooth(function, terms=...) with a larger value, and "
-        "check that the function is smooth and saturates"
+        "check that the function is smooth. No series resolves a kink: use rd.ReLU() or rd.simulate"
     ),
     "step_too_small": (
         "no step is short enough to meet the tolerance, as the target or the learning is too fast "
@@ -44,8 +44,8 @@ MESSAGES = {
     "not_finite": "the function gave NaN or failed; call it on that model to see why",
     "too_many_iterations": "the stopping rule was not met; allow more steps, or change their size",
     "bistable": (
-        "at this gain the activation has both a quiet state and an active one, so chaos has no "
-        "single threshold; use rd.solve and read its stability"
+        "several stationary states coexist, so there is no single steady state or threshold; "
+        "choose a start with initial_variance=, and see where rd.solve or rd.simulate settles"
     ),
     "ill_conditioned": (
         "the output is too flat at that level to time the crossing; move the level away from the "
@@ -53,7 +53,7 @@ MESSAGES = {
     ),
     "flat": "the loss does not depend on these parameters at the start; start elsewhere",
     "diverged": (
-        "the activity grows without bound; lower the gain, or use an activation that saturates"
+        "the activity grows without bound; lower the gain, or add inhibition with mean_coupling="
     ),
     "signal_not_finite": "a target, input or schedule is NaN or infinite there; check its function",
     "hidden_jumps": (

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ def reference_signal(value):
 def reference_model(fields):
     fields = {name: reference_signal(value) for name, value in fields.items()}
     if "activation" in fields:
-        fields["activation"] = rd.Erf() if fields["activation"] == "erf" else shifted_tanh
+        name = fields["activation"]
+        fields["activation"] = rd.Erf() if name == "erf" else getattr(jax.nn, name, shifted_tanh)
     if "rule" in fields:
         fields["rule"] = rd.LeastSquares()
     return rd.Model(**fields)

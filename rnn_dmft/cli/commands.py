@@ -87,7 +87,11 @@ def solve(
     built = model.build()
     solution = rd.solve(built, _times(duration, points), two_time, tolerance, history)
     print(built.start)
-    shown = {name: getattr(solution, name) for name in ("output", "variance", "stability")}
+    shown = {
+        name: values
+        for name, (axes, values) in solution.columns().items()
+        if "other_time" not in axes
+    }
     print_columns({"time": solution.ts, **shown})
     if output:
         save_table(solution.to_xarray(), output)

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from ..model.model import Model
 
 Numbers = Annotated[tuple[float, ...], Parameter(consume_multiple=True, negative=())]
-PERIODS = {"target": "period", "input": "input_period"}  # the flags that make each a sinusoid
+# The flags that make each signal a sinusoid.
+PERIODS = {"target": "period", "input": "input_period", "bias": "bias_period"}
 
 
 @Parameter(name="*", group="Model")
@@ -38,6 +39,9 @@ class ModelOptions:
         teacher_forcing: β, from 0 to 1. At 1 the target is fed back until the learning stop.
         schedule: The pace of learning: one number, or one more than --schedule-times has.
         schedule_times: The times at which the schedule takes its next value.
+        bias: b, the same for every unit.
+        bias_period: Makes the bias a sinusoid of this period, with --bias as its amplitude.
+        mean_coupling: J₀, which gives the couplings the mean J₀ / N. Below 0 it is inhibition.
     """
 
     gain: float = 1.3
@@ -47,7 +51,7 @@ class ModelOptions:
     feedback_scale: float = 1.0
     time_constant: float = 1.0
     initial_variance: float | None = None
-    activation: Literal["tanh", "erf"] = "tanh"
+    activation: Literal["tanh", "erf", "relu", "softplus", "sigmoid"] = "tanh"
     rule: Literal["delta", "least-squares"] = "delta"
     weight_decay: float = 0.0
     learning_stop: float | None = None
@@ -57,6 +61,9 @@ class ModelOptions:
     teacher_forcing: float | None = None
     schedule: Numbers = ()
     schedule_times: Numbers = ()
+    bias: float | None = None
+    bias_period: float | None = None
+    mean_coupling: float | None = None
 
     def parameter(self, name: str) -> str:
         """The name in the built model of the parameter that a flag of this name sets."""
@@ -70,23 +77,33 @@ class ModelOptions:
 
     def for_sweep(self, names: Collection[str]) -> "ModelOptions":
         """With a stand-in for each number that a sinusoid lacks and that every point sets."""
-        stand_ins = {"period": 1.0, "input_period": 1.0, "input": (1.0,)}
+        stand_ins = {
+            "period": 1.0,
+            "input_period": 1.0,
+            "input": (1.0,),
+            "bias_period": 1.0,
+            "bias": 1.0,
+        }
         lacking = [key for key in stand_ins if key in names and getattr(self, key) in (None, ())]
         return dataclasses.replace(self, **{key: stand_ins[key] for key in lacking})
 
     def build(self) -> "Model":
         """The model, in the precision that every command uses."""
+        import jax
+
         rd.setup()
         fields = dataclasses.asdict(self)
-        if self.input_period is not None and not self.input:
-            raise ValueError("--input-period needs --input, the amplitude of the sinusoid")
         for signal, flag in PERIODS.items():
             values, period = fields[signal], fields.pop(flag)
-            values = values[0] if len(values) == 1 else values
+            if isinstance(values, tuple):
+                values = values[0] if len(values) == 1 else values or None
+            if period is not None and values is None:
+                flag = flag.replace("_", "-")
+                raise ValueError(f"--{flag} needs --{signal}, the amplitude of the sinusoid")
             fields[signal] = values if period is None else rd.Sinusoid(values, period)
-        fields["input"] = fields["input"] if self.input else None
         fields["schedule"] = _schedule(self.schedule, fields.pop("schedule_times"))
-        fields["activation"] = {"tanh": rd.Tanh, "erf": rd.Erf}[self.activation]()
+        own = {"tanh": rd.Tanh(), "erf": rd.Erf()}
+        fields["activation"] = own.get(self.activation) or getattr(jax.nn, self.activation)
         fields["rule"] = {"delta": rd.DeltaRule, "least-squares": rd.LeastSquares}[self.rule]()
         return rd.Model(**fields)
 

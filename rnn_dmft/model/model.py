@@ -1,7 +1,7 @@
 """The model that both the theory and the finite networks solve."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from ..checks import FINITE, FRACTION, MOMENT, NON_NEGATIVE, POSITIVE
 from ..numerics.arrays import describe, working_dtype
 from .activations.base import Activation
+from .activations.relu import ReLU
 from .activations.smooth import Smooth
 from .activations.tanh import Tanh
 from .parameters import Parameterised, parameter
@@ -26,17 +27,20 @@ from .terms.base import Moment, Term
 from .terms.drive import Input, Noise
 from .terms.feedback import Feedback, ForcedFeedback
 from .terms.pace import LearningStop, Schedule, as_schedule
+from .terms.uniform import Bias, MeanCoupling
+
+RUNAWAY = 1e8  # activity has diverged once its mean square is this many times its causes
 
 
 class Model(Parameterised):
     """A random recurrent network whose readout learns a target and is fed back.
 
-        τ x' = -x + g J φ(x) + σ u · f + w · I(t) + √(2 D τ) ξ(t),     f = ŷ + β (ŷ* - ŷ)
-          ŷ = v · φ(x) / N,     v' = k(t) [α (ŷ* - ŷ) φ(x) - γ v]
+        τ x' = -x + g J φ(x) + J₀ ⟨φ⟩ + b(t) + σ u · f + w · I(t) + √(2 D τ) ξ(t)
+          ŷ = v · φ(x) / N,     f = ŷ + β (ŷ* - ŷ),     v' = k(t) [α (ŷ* - ŷ) φ(x) - γ v]
 
-    with J_ij ~ N(0, 1/N), u_i and w_i ~ N(0, 1), and v(0) = 0. Without I, D, β and k it is the
-    model of Vaidya, arXiv:2609.19288, whose case is gain 1.3 and target 1. A term that is None
-    costs nothing.
+    with J_ij ~ N(0, 1/N), u_i and w_i ~ N(0, 1), and v(0) = 0. Without J₀, b, I, D, β and k it
+    is the model of Vaidya, arXiv:2609.19288, whose case is gain 1.3 and target 1. A term that is
+    None costs nothing.
 
     Args:
         gain: g. With tanh the untrained network is chaotic above 1.
@@ -46,7 +50,7 @@ class Model(Parameterised):
         time_constant: τ.
         initial_variance: None starts from the untrained network's steady state. A number starts
             from a Gaussian x(0) of that variance, independent of J.
-        activation: φ: `Tanh()`, `Erf()` or a smooth saturating JAX function.
+        activation: φ: `Tanh()`, `Erf()`, `ReLU()` or a smooth JAX function.
         rule: `DeltaRule()`, as written above, or `LeastSquares()`.
         weight_decay: γ, in inverse time.
         learning_stop: the time from which v is frozen, while the loop stays closed.
@@ -54,6 +58,8 @@ class Model(Parameterised):
         noise_variance: D, the variance that independent white noise alone would give x.
         teacher_forcing: β, from 0 to 1, until the learning stop. At 1 the target is fed back.
         schedule: k(t) ≥ 0, the pace of learning: a number or a signal of one channel.
+        bias: b(t), the same for every unit: a number or a signal of one channel.
+        mean_coupling: J₀, which gives the couplings the mean J₀ / N. Below 0 it is inhibition.
         terms: your own `Term` objects, which are added to the equation.
     """
 
@@ -71,6 +77,8 @@ class Model(Parameterised):
     noise_variance: Array | None = parameter(NON_NEGATIVE)
     teacher_forcing: Array | None = parameter(FRACTION)
     schedule: Array | Target | None = parameter(NON_NEGATIVE)
+    bias: Array | Target | None = parameter(FINITE)
+    mean_coupling: Array | None = parameter(FINITE)
     terms: tuple[Term, ...] | None = eqx.field(default=None)
 
     def __init__(
@@ -90,6 +98,8 @@ class Model(Parameterised):
         noise_variance: ArrayLike | None = None,
         teacher_forcing: ArrayLike | None = None,
         schedule: Any = None,
+        bias: Any = None,
+        mean_coupling: ArrayLike | None = None,
         terms: Sequence[Term] | None = None,
     ) -> None:
         self._convert(
@@ -100,12 +110,13 @@ class Model(Parameterised):
             weight_decay=weight_decay,
         )
         self.initial_variance = self.learning_stop = None
-        self.noise_variance = self.teacher_forcing = None
+        self.noise_variance = self.teacher_forcing = self.mean_coupling = None
         optional = {
             "initial_variance": initial_variance,
             "learning_stop": learning_stop,
             "noise_variance": noise_variance,
             "teacher_forcing": teacher_forcing,
+            "mean_coupling": mean_coupling,
         }
         self._convert(**{name: value for name, value in optional.items() if value is not None})
 
@@ -115,6 +126,12 @@ class Model(Parameterised):
         self.target = as_signal("target", target)
         self.input = None if input is None else as_signal("input", input)
         self.schedule = None if schedule is None else as_schedule(schedule)
+        self.bias = None if bias is None else as_signal("bias", bias)
+        if self.bias is not None and self.bias.shape != ():
+            raise ValueError(
+                f"bias must be one number at each time, got shape {self.bias.shape}; values over "
+                "time are rd.Sampled(ts, values), and random biases are a constant input="
+            )
         if terms is not None and not (
             isinstance(terms, Sequence) and all(isinstance(term, Term) for term in terms)
         ):
@@ -122,8 +139,9 @@ class Model(Parameterised):
         self.terms = tuple(terms) if terms else None
         if not callable(activation):
             raise TypeError(
-                f"activation must be rd.Tanh(), rd.Erf() or a function, got {activation!r}"
+                f"activation must be rd.Tanh(), rd.ReLU() or a function, got {activation!r}"
             )
+        activation = ReLU() if activation is jax.nn.relu else activation
         self.activation = activation if isinstance(activation, Activation) else Smooth(activation)
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be rd.DeltaRule() or rd.LeastSquares(), got {rule!r}")
@@ -138,7 +156,8 @@ class Model(Parameterised):
     def signals(self) -> Target:
         """The target's channels, then those of every term that moves in time."""
         own = [signal for term in self.terms or () for signal in term.signals]
-        others = [part for part in (self.input, self.schedule, *own) if isinstance(part, Target)]
+        parts = self.input, self.schedule, self.bias, *own
+        others = [part for part in parts if isinstance(part, Target)]
         return Bundle((self.signal, *others)) if others else self.signal
 
     @property
@@ -149,8 +168,30 @@ class Model(Parameterised):
     @property
     def noise(self) -> Array | None:
         """The variance that all white noise alone would give x, or None if there is none."""
-        parts = [part for term in self.all_terms if (part := term.noise()) is not None]
-        return sum(parts[1:], parts[0]) if parts else None
+        return _total(term.noise() for term in self.all_terms)
+
+    @property
+    def has_mean(self) -> bool:
+        """Whether any term gives x a mean."""
+        kinds = map(type, self.all_terms)
+        return any(
+            kind.bias is not Term.bias or kind.coupling is not Term.coupling for kind in kinds
+        )
+
+    @property
+    def coupling(self) -> Array:
+        """The whole factor on the mean rate."""
+        return _total((term.coupling() for term in self.all_terms), jnp.zeros(()))
+
+    def bias_at(self, time: ArrayLike) -> Array:
+        """The whole current that all units share, apart from that."""
+        time = jnp.asarray(time, working_dtype())
+        return _total((term.bias(time) for term in self.all_terms), jnp.zeros(()))
+
+    @property
+    def phi(self) -> Activation:
+        """The activation, with a kernel that takes a mean if x has one."""
+        return self.activation.with_mean() if self.has_mean else self.activation
 
     @property
     def start(self) -> str:
@@ -172,6 +213,8 @@ class Model(Parameterised):
             Input: self.input,
             Noise: self.noise_variance,
             Schedule: self.schedule,
+            Bias: self.bias,
+            MeanCoupling: self.mean_coupling,
         }
         present = (kind(value) for kind, value in optional.items() if value is not None)
         return feedback, *present, *(self.terms or ())
@@ -209,6 +252,11 @@ class Model(Parameterised):
                 "rd.solve and rd.crossing_time take moving ones"
             )
         return jnp.atleast_1d(self.target)
+
+
+def _total(parts: Iterable[Array | None], default: Any = None) -> Any:
+    present = [part for part in parts if part is not None]
+    return sum(present[1:], present[0]) if present else default
 
 
 def _only_bends(part: Term | Target) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..results import CURVES
+from ..results import CURVES, with_means
 from .runs import Runs
 
 
@@ -69,7 +69,7 @@ def compare(solution: Any, runs: Runs) -> Comparison:
     if runs.trials < 2:
         raise ValueError(f"a standard error needs at least 2 trials, got {runs.trials}")
     mean, error, samples, deviation = {}, {}, {}, {}
-    for name in CURVES:
+    for name in with_means(runs.model, CURVES):
         theory, measured = getattr(solution, name, None), getattr(runs, name)
         if theory is not None and measured is not None:
             mean[name], error[name], samples[name] = ensemble_statistics(measured)

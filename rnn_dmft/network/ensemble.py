@@ -30,8 +30,15 @@ class Observation(NamedTuple):
     output: Array
     variance: Array
     stability: Array
+    mean: Array
+    mean_rate: Array
     growth: Array | None
     x: Array | None
+
+
+def centred(model: Model, x: Array) -> Array:
+    """x less its mean over the units. Where that is 0 in theory, taking it out would add a bias."""
+    return x - jnp.mean(x, axis=-1, keepdims=True) if model.has_mean else x
 
 
 class Ensemble(eqx.Module):
@@ -90,7 +97,9 @@ class Ensemble(eqx.Module):
         model, x = self.model, trials.state.x
         stability = model.gain**2 * jnp.mean(model.activation.slope(x) ** 2, axis=-1)
         output, kept = self.map(Reservoir.output, trials.state), x if keep_states else None
-        return Observation(output, jnp.mean(x**2, axis=-1), stability, trials.growth, kept)
+        variance = jnp.mean(centred(model, x) ** 2, axis=-1)
+        means = jnp.mean(x, axis=-1), jnp.mean(model.activation(x), axis=-1)
+        return Observation(output, variance, stability, *means, trials.growth, kept)
 
     def residuals(self, time: Array, trials: Trial) -> Array:
         """ŷ* - ŷ, of shape (trials, outputs)."""

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..model.model import RUNAWAY
 from ..model.terms.base import Moment
 from ..numerics.arrays import clipped, interior, select
 from ..numerics.compiling import compiled, is_plain
@@ -28,7 +29,7 @@ from .stepping import Accuracy, longest_step, negative_pace, step_end
 
 MOST_SAVES = 64  # in one step, which bounds its work
 PAUSE = 0.25  # seconds between the host's chances to show progress and hear Ctrl-C
-RUNAWAY, STIFF_RUNAWAY = 1e8, 1e4  # factors by which an unbounded activity may grow
+STIFF_RUNAWAY = 1e4  # in place of RUNAWAY, once the steps have collapsed
 
 
 class Problem(NamedTuple):
@@ -270,13 +271,13 @@ def _verdict(
     model = ensemble.model
     signals, target = model.signals.at(jnp.stack(times)), model.signal.at(times[0])
     drive = jnp.sum(model.field(Moment(times[0], target, target)) ** 2)
+    drive = drive + model.bias_at(times[0]) ** 2 if model.has_mean else drive
     scale = jnp.fmax(scale, drive if model.noise is None else drive + model.noise)
-    near, far = jnp.max(jnp.abs(model.activation(jnp.array([[1e4, -1e4], [1e8, -1e8]]))), axis=1)
     # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
     most = jnp.where(length < 0.01 * model.time_constant, STIFF_RUNAWAY, RUNAWAY)
     return scale, Status.first(
         hidden_jumps=jnp.isnan(times[1]),
         signal_not_finite=stuck & ~jnp.all(jnp.isfinite(signals)),
-        diverged=~(far / 2 - near <= 0) & (ensemble.activity(trials) > most * scale),
+        diverged=~model.activation.saturates() & (ensemble.activity(trials) > most * scale),
         step_too_small=stuck,
     )

@@ -124,7 +124,7 @@ class Reservoir(eqx.Module):
 
     @full_precision
     def velocity(self, x: Array, output: Array, t: Any = 0.0, learning: Any = True) -> Array:
-        """x' for a given output, without the noise. Before t = 0 the input is held."""
+        """x' for a given output, without the noise. Before t = 0 input and bias are held."""
         model, t, output = self.model, jnp.asarray(t, x.dtype), jnp.atleast_1d(output)
         t = jnp.where(t < 0, 0, t)
         # With no teacher the output stands in for the target, so nothing is forced.
@@ -132,8 +132,11 @@ class Reservoir(eqx.Module):
         current = self.feedback @ field[: len(output)]
         if self.input_weights is not None:
             current += self.input_weights @ field[len(output) :]
+        activity = model.activation(x)
+        if model.has_mean:
+            current += model.bias_at(t) + model.coupling * jnp.mean(activity)
         # Under vmap XLA would swap the factors to save a transpose, which is slower on a CPU.
-        recurrent = self.signs * lax.optimization_barrier(self.connectivity @ model.activation(x))
+        recurrent = self.signs * lax.optimization_barrier(self.connectivity @ activity)
         return (model.gain * recurrent + current - x) / model.time_constant
 
     @full_precision

@@ -14,7 +14,7 @@ from ..model.model import Model, as_model
 from ..model.targets.base import Target
 from ..numerics.arrays import altered, concrete, norm
 from ..numerics.compiling import compiled
-from ..results import CURVES, Columns, Result, curves, to_dataset
+from ..results import CURVES, Columns, Result, curves, to_dataset, with_means
 from ..status import Status, listening
 from ..theory.critical import critical_feedback
 from ..theory.times import critical_time, transition
@@ -34,7 +34,7 @@ class Runs(Result):
     Args:
         model, ts: what was simulated, and the times of the samples.
         output: shape (trials, len(ts)), with a last axis if the target is a vector.
-        variance, stability: shape (trials, len(ts)).
+        variance, stability, mean, mean_rate: shape (trials, len(ts)).
         correlation, covariance: shape (trials, len(ts), len(ts)).
         chaotic: which trials were chaotic before learning; by default all. `simulate` marks
             those that had come to a halt, or whose model is not chaotic.
@@ -58,6 +58,8 @@ class Runs(Result):
     covariance: Array | None
     chaotic: Array
     status: Status
+    mean: Array | None
+    mean_rate: Array | None
     growth: Array | None = None
     initial_lyapunov: Array | None = None
     states: Array | None = None
@@ -79,6 +81,8 @@ class Runs(Result):
         correlation: Any = None,
         covariance: Any = None,
         chaotic: Any = None,
+        mean: Any = None,
+        mean_rate: Any = None,
     ) -> None:
         self.model, self.ts, self.status = as_model(model), as_times("ts", ts), Status.first()
         trials, times = len(np.shape(output)) and len(output), len(self.ts)
@@ -95,6 +99,7 @@ class Runs(Result):
         self.output = checked("output", output, *model.signal.shape)
         self.variance = checked("variance", variance)
         self.stability = checked("stability", stability)
+        self.mean, self.mean_rate = checked("mean", mean), checked("mean_rate", mean_rate)
         self.correlation = checked("correlation", correlation, times)
         self.covariance = checked("covariance", covariance, times)
         self.chaotic = jnp.ones(trials, bool) if chaotic is None else jnp.asarray(chaotic, bool)
@@ -110,7 +115,7 @@ class Runs(Result):
         """When a failed simulation stopped, in words."""
         time = float(np.nan if self.reached is None else self.reached)
         if time == -np.inf:
-            return "before t = 0, so there is no steady start"
+            return "before t = 0, so there is no single steady start"
         return f"at t = {time + 0.0:.6g}" + (", in the warm-up" if time < 0 else "")
 
     def network(self, trial: int) -> tuple[Reservoir, NetworkState]:
@@ -177,9 +182,10 @@ class Runs(Result):
 
             return jnp.apply_along_axis(column, 0, values)
 
-        series = self.output, self.variance, self.stability
+        names = "output", "variance", "stability", "mean", "mean_rate"
+        series = {name: getattr(self, name) for name in names}
         series = jax.tree.map(lambda values: jax.vmap(shift)(values, shifts), series)
-        runs = Runs(self.model, self.ts, *series, chaotic=self.chaotic)
+        runs = Runs(self.model, self.ts, **series, chaotic=self.chaotic)
         return altered(runs, shifts=shifts, peaks=peaks, status=self.status)
 
     def _refusal(self) -> str | None:
@@ -235,9 +241,8 @@ class Runs(Result):
         return (growth[:, 1] - growth[:, 0]) / (window[1] - window[0])
 
     def columns(self) -> Columns:
-        columns = curves(
-            self, (*CURVES, "growth", "chaotic", "initial_lyapunov", "shifts"), ("trial",)
-        )
+        names = *with_means(self.model, CURVES), "growth", "chaotic", "initial_lyapunov", "shifts"
+        columns = curves(self, names, ("trial",))
         if not isinstance(self.model.target, Target):
             columns["critical_time"] = ("trial",), self.critical_times
         return columns

@@ -25,7 +25,7 @@ from ..numerics.arrays import altered, concrete, epsilon
 from ..numerics.compiling import compiled
 from ..progress import progress_bar
 from ..status import SolverError, Status
-from .ensemble import Ensemble, Trial
+from .ensemble import Ensemble, Trial, centred
 from .integration import Problem, Progress, begin, integrate
 from .reservoir import Reservoir, input_channels, random_matrices
 from .runs import Runs
@@ -160,7 +160,7 @@ def _set_up(
     ensemble = Ensemble.of(model, connectivity, own, lyapunov == "closed_loop")
 
     def first(reservoir: Reservoir, noise: Array) -> Trial:
-        state = reservoir.init(x=jnp.sqrt(start.variance) * noise[0])
+        state = reservoir.init(x=start.mean + jnp.sqrt(start.variance) * noise[0])
         return Trial(state, noise[1], jnp.zeros(())) if lyapunov else Trial(state, None, None)
 
     drawn = ensemble.map(first, normals[2, : 2 * count].reshape(trials, 2, size))
@@ -170,6 +170,7 @@ def _set_up(
     accuracy = Accuracy(relative, relative * jnp.sqrt(jnp.clip(variance, 1e-20, 1)))
     status = Status.first(
         invalid=~(model.valid() & valid_times(ts) & (start.warm_up >= 0) & (relative > 0)),
+        bistable=start.several,
         diverged=~start.exists,
         too_many_steps=steps > _most_steps(),
     )
@@ -191,18 +192,20 @@ def _collect(
     seen = jax.tree.map(lambda values: values[2:].swapaxes(0, 1) * factor, state.seen)
     grids: Any = None, None
     if two_time:
-        grids = (x @ x.mT / x.shape[-1] for x in (model.activation(seen.x), seen.x))
+        grids = (x @ x.mT / x.shape[-1] for x in (model.activation(seen.x), centred(model, seen.x)))
     growth, initial_lyapunov = state.seen.growth, None
     if growth is not None and model.initial_variance is None:
         initial_lyapunov = factor * (growth[1] - growth[0]) / (start.warm_up / 2)
     chaotic = state.speed > start.least_speed
     return altered(
         Runs(model, ts, seen.output, seen.variance, seen.stability, *grids, chaotic=chaotic),
+        mean=seen.mean,
+        mean_rate=seen.mean_rate,
         growth=None if growth is None else seen.growth - seen.growth[:, :1],
         initial_lyapunov=initial_lyapunov,
         states=seen.x if keep_states else None,
         warm_up=start.warm_up,
-        reached=jnp.where(start.exists, state.time, -jnp.inf),
+        reached=jnp.where(start.exists & ~start.several, state.time, -jnp.inf),
         status=state.status,
     )
 

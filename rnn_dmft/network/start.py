@@ -5,6 +5,7 @@ activation, kinked or unbounded. At variance q the covariance qρ moves like a p
 force F(ρ) - ρ, with F = g² Σ a_k² ρ^k / q and a_k the Hermite coefficients of φ(√q z). The variance
 grows for as long as the potential is higher at ρ = 1 than at the plateau, its other peak. A
 held field B adds B²/q to F, and noise launches the particle from ρ = 1 at the speed D/q.
+With a mean, the state comes from the stationary theory.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,10 @@ from jax import Array, lax
 from ..model.model import Model
 from ..model.terms.base import Moment
 from ..numerics.arrays import epsilon, table
+from ..theory.bulk import Bulk
+from ..theory.census import census
+from ..theory.orbit_search import find_orbit
+from ..theory.resolution import Resolution, default_tolerance
 
 TERMS = 64
 VARIANCES = 1e-12, 1e12
@@ -27,30 +32,41 @@ class Start(NamedTuple):
     """How the networks of a model begin.
 
     Attributes:
-        variance: of the x that is drawn.
+        variance, mean: of the x that is drawn.
         warm_up: the time from that draw to t = 0.
         least_speed: the mean square x' below which a network has come to a halt; inf for a model
             that is not chaotic.
         exists: false for the steady start of a network that grows without bound.
+        several: true for the steady start of a network that has more than one state.
     """
 
     variance: Array
+    mean: Array | float
     warm_up: Array
     least_speed: Array
     exists: Array
+    several: Array
 
 
 def find_start(model: Model, size: int) -> Start:
     fixed = lax.stop_gradient(model)
-    variance, chaotic, rate, exists = _steady_state(fixed)
+    bulk, mean, several = Bulk.of(fixed, Resolution(default_tolerance())), 0.0, jnp.array(False)
+    if model.has_mean:
+        orbit = find_orbit(bulk, bulk.held)
+        several, exists = orbit.status == "bistable", orbit.status != "diverged"
+        variance, mean = (jnp.nan_to_num(x) * exists for x in (orbit.variance, orbit.mean))
+        rate, chaotic = (fixed.time_constant / orbit.decay_time) ** 2, orbit.chaotic & exists
+    else:
+        variance, chaotic, rate, exists = _steady_state(fixed)
+        if not model.activation.sigmoidal and model.initial_variance is None:
+            several = census(bulk, bulk.with_held(0)).several
     least_speed = jnp.where(chaotic, 0.01 * variance * rate / fixed.time_constant**2, jnp.inf)
     if model.initial_variance is not None:
-        return Start(model.initial_variance, jnp.zeros(()), least_speed, jnp.array(True))
+        anyway = jnp.array(True), jnp.array(False)
+        return Start(model.initial_variance, 0.0, jnp.zeros(()), least_speed, *anyway)
     # The memory of the draw fades over the square of the decay time, in time constants.
-    warm_up = jnp.where(
-        variance > 0, fixed.time_constant * (20 + 4 / jnp.maximum(rate, 1 / size)), 0
-    )
-    return Start(variance, warm_up, least_speed, exists)
+    warm_up = jnp.where(variance > 0, fixed.time_constant * (20 + 4 / jnp.fmax(rate, 1 / size)), 0)
+    return Start(variance, mean, warm_up, least_speed, exists, several)
 
 
 def least_variance(model: Model, start: Start, duration: Array) -> Array:
@@ -58,12 +74,13 @@ def least_variance(model: Model, start: Start, duration: Array) -> Array:
     model, variance, duration = lax.stop_gradient((model, start.variance, duration))
     if model.noise is not None:
         variance = jnp.maximum(variance, model.noise)
-    if model.input is None and model.teacher_forcing is None and model.terms is None:
+    if model.input is model.teacher_forcing is model.terms is model.bias is None:
         return variance
 
     def drive(time: Array) -> Array:
         target = model.signal.at(time)
-        return jnp.sum(model.field(Moment(time, jnp.zeros_like(target), target)) ** 2)
+        fields = model.field(Moment(time, jnp.zeros_like(target), target))
+        return jnp.sum(fields**2) + model.bias_at(time) ** 2
 
     # A network at rest takes its scale from what will wake it.
     drives = jax.vmap(drive)(duration * np.linspace(0, 1, 65) ** 2)

@@ -23,6 +23,8 @@ class Accuracy(NamedTuple):
 def longest_step(model: Model) -> Array:
     signal = model.signals.longest_step(model.time_constant)
     own = 2 * model.time_constant if model.noise is None else cell_length(model.time_constant)
+    if model.has_mean and model.noise is not None:  # its loose control would let the mean ring
+        own = jnp.minimum(own, model.time_constant / (1 + jnp.abs(model.coupling)))
     return lax.stop_gradient(jnp.minimum(own, signal / 4))
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 
 from ..checks import FINITE, NON_NEGATIVE, POSITIVE, as_numbers
 from ..model.model import Model, as_model
+from ..status import Status, listening
 from ..theory.critical import critical_feedback, critical_gain
 from ..theory.quasi_static import incubation_time
 from ..theory.stationary import stationary
@@ -44,18 +46,30 @@ def potential(model: Model, outputs: Sequence[float] | None = None, ax: Axes | N
 
 
 def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Axes:
-    """Chaos and fixed points in the plane of gain and output, with the model's path up it."""
+    """Chaos and fixed points in the plane of gain and output, with the model's path up it.
+
+    Gains at which the activity diverges, or at which several states coexist, are marked as such.
+    """
     gain, ax = float(as_model(model).gain), style.axes(ax)
     size = float(np.linalg.norm(model.constant_target("phase_diagram")))
     if gains is None:
-        gains = np.linspace(0.8, 1.15 * max(gain, float(critical_gain(model))), 200)
+        ends = [gain, *(critical_gain(model.replace(target=y), throw=False) for y in (0, size))]
+        ends = np.array(ends)[np.isfinite(ends)]
+        gains = np.linspace(0.8 * ends.min(), 1.15 * ends.max(), 200)
     gains = np.sort(as_numbers("gains", gains, NON_NEGATIVE, (1,)))
-    levels = np.array([critical_feedback(model.replace(gain=value)) for value in gains])
-    top = 1.25 * size or levels.max()
-    ax.fill_between(gains, 0, levels, color=style.ORANGE, alpha=0.3, linewidth=0, label="chaotic")
-    ax.fill_between(
-        gains, levels, top, color=style.SKY, alpha=0.2, linewidth=0, label="fixed point"
-    )
+    with listening() as verdicts:
+        levels = np.array([critical_feedback(model.replace(gain=value)) for value in gains])
+    status = Status(jnp.array([verdict.code for verdict in verdicts]))
+    regions = {"diverged": ("diverging", style.PALE), "bistable": ("several states", style.PURPLE)}
+    Status(status.code[~np.isin(status.name, list(regions))]).check()
+    top = 1.25 * size or np.max(levels[np.isfinite(levels)], initial=0) or 1
+    edge, calm = np.minimum(levels, top), "fixed point" if model.noise is None else "not chaotic"
+    ax.fill_between(gains, 0, edge, color=style.ORANGE, alpha=0.3, linewidth=0, label="chaotic")
+    ax.fill_between(gains, edge, top, color=style.SKY, alpha=0.2, linewidth=0, label=calm)
+    for name, (text, colour) in regions.items():
+        if (inside := status.name == name).any():
+            inside = np.convolve(inside, np.ones(3))[1:-1] > 0  # up to the last gain with a state
+            ax.fill_between(gains, 0, top, inside, color=colour, alpha=0.5, linewidth=0, label=text)
     ax.plot(gains, levels, color=style.BLUE, label=r"$\hat y_c$")
     ax.plot([gain, gain], [0, size], color=style.GREY, marker="^", markevery=[1], label="learning")
     ax.set(xlabel=style.label("gain"), ylabel=r"output $|\hat y|$", ylim=(0, top))

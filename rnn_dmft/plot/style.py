@@ -25,6 +25,8 @@ LABELS = {
     "input": "input $I$",
     "noise_variance": "noise variance $D$",
     "teacher_forcing": r"teacher forcing $\beta$",
+    "bias": "bias $b$",
+    "mean_coupling": "mean coupling $J_0$",
     "time": "time $t$",
     "output": r"output $\hat y$",
     "variance": r"variance $\Delta(t, t)$",

@@ -1,7 +1,8 @@
-"""The network at constant output: its Gaussian moments, and its fixed points."""
+"""The network at constant output: its mean, its fixed points, and checks of its kernel."""
 
 import math
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 from ..model.activations.base import Activation
 from ..model.model import Model
 from ..model.terms.base import Moment
-from ..numerics.arrays import is_double, table
+from ..numerics.arrays import epsilon, is_double, table, tiny
 from ..numerics.collocation import gauss_legendre
 from ..numerics.gaussian import gaussian_rule
 from ..numerics.roots import bracketed_root
@@ -30,6 +31,7 @@ class Bulk(eqx.Module):
         held: the variance of the static field that is there without feedback, if any is.
         noise: D, if there is noise. It is kept above 0, so that its orbit always has a depth.
         padding: how much that added to it.
+        bias, coupling: b and J₀, if x has a mean.
     """
 
     gain: Array
@@ -39,6 +41,8 @@ class Bulk(eqx.Module):
     noise: Array | None
     resolution: Resolution = eqx.field(static=True)
     padding: Array | None = None
+    bias: Array | None = None
+    coupling: Array | None = None
 
     @staticmethod
     def of(model: Model, resolution: Resolution) -> "Bulk":
@@ -52,17 +56,48 @@ class Bulk(eqx.Module):
         if model.input is not None or model.terms is not None:
             held = jnp.sum(model.field_at_rest() ** 2)
         resolution = Resolution(accuracy, resolution.extensions)
-        network = model.gain, model.time_constant, model.activation
-        return Bulk(*network, held, noise, resolution, padding)
+        network = model.gain, model.time_constant, model.phi
+        uniform = (model.bias_at(0), model.coupling) if model.has_mean else ()
+        return Bulk(*network, held, noise, resolution, padding, *uniform)
 
     @staticmethod
     def plain(model: Model, resolution: Resolution) -> "Bulk":
-        """Without noise or input, for a method that refuses them and need not compile them."""
+        """Without noise, input or mean, for a method that refuses them."""
         return Bulk(model.gain, model.time_constant, model.activation, None, None, resolution)
 
     @property
     def phi(self) -> Activation:
         return self.resolution.phi(self.activation)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it has one state, which is chaotic up to an edge and a fixed point beyond."""
+        return self.activation.sigmoidal and self.noise is None
+
+    def mean(self, variance: Array, rival: Array | bool = False) -> Array | None:
+        """A stable root of m = J₀ E φ + b, or NaN if there is none. None if x has no mean.
+
+        Excitation can give two. The main one is on the side that the bias favours, and for
+        unbounded units it is the lower. Newton's method finds each from far on its own side.
+        """
+        if self.bias is None or self.coupling is None:
+            return None
+        fixed, deviation = jax.lax.stop_gradient((self, jnp.sqrt(variance + tiny())))
+        middle = self.bias + self.coupling * jnp.mean(self.activation(jnp.array([-1e4, 1e4])))
+        upper = ((middle > 0) & self.activation.saturates()) ^ rival
+        size = jax.lax.stop_gradient(jnp.abs(self.bias) + deviation * (1 + jnp.abs(self.coupling)))
+        far = 10 * (size + jnp.abs(jax.lax.stop_gradient(self.coupling)))
+        start = jnp.where(upper, far, -far)
+        balance = partial(self.imbalance, variance)
+        mean = bracketed_root(balance, -1e5 * far, 1e5 * far, start, deviation)
+        misfit = fixed.imbalance(*jax.lax.stop_gradient((variance, mean)))
+        return jnp.where(
+            jnp.abs(misfit) <= epsilon() ** 0.6 * (size + jnp.abs(mean)), mean, jnp.nan
+        )
+
+    def imbalance(self, variance: Array, mean: Array) -> Array:
+        assert self.bias is not None and self.coupling is not None
+        return mean - self.coupling * self.activation.mean(variance, mean) - self.bias
 
     def with_held(self, static_variance: Array | float) -> Array:
         return jnp.asarray(
@@ -76,45 +111,30 @@ def static_coverage(model: Model, **others: Any) -> Status:
         rest, later = (term.field(Moment(jnp.array(x), x * ones / 3, x * ones)) for x in (0.0, 1.0))
         if term.is_static and rest is not None:
             others[f"{term.name}, whose field is not static"] = jnp.any(rest != later)
+        if term.is_static and (bias := term.bias(jnp.zeros(()))) is not None:
+            others[f"{term.name}, whose bias is not static"] = bias != term.bias(jnp.ones(()))
     return coverage(model, lambda term: term.is_static, **others)
 
 
-class Moments(NamedTuple):
-    """Gaussian moments of φ at variance u. `surplus` is u E φ'² - E φ²."""
-
-    mean: Array
-    mean_slope: Array
-    square: Array
-    square_slope: Array
-    surplus: Array
-
-
-def moments(activation: Activation, variance: Array, count: int = 96) -> Moments:
-    points, weights = gaussian_rule(variance, count)
-    value, slope = jax.jvp(activation, (points,), (jnp.ones_like(points),))
-
-    def mean(values: Array) -> Array:
-        return jnp.sum(weights * values, axis=-1)
-
-    # Near gain 1 the surplus is a difference of nearly equal numbers. Taking the linear part
-    # out of both first leaves it unchanged and keeps its digits.
-    linear = mean(slope)[..., None]
-    surplus = variance * mean((slope - linear) ** 2) - mean((value - linear * points) ** 2)
-    return Moments(mean(value), linear[..., 0], mean(value**2), mean(slope**2), surplus)
-
-
-def is_rough(activation: Activation, variance: Array) -> Array:
-    """Whether a finer quadrature disagrees, or a jump breaks E xφ = u E φ'."""
-    if activation.sigmoidal:
+def is_rough(activation: Activation, variance: Array, mean: Array | None = None) -> Array:
+    """Whether a finer quadrature disagrees, or a jump breaks E (x - m) φ = u E φ'."""
+    if activation.sigmoidal or activation.kinked:
         return jnp.array(False)
     # At a vanishing variance the tests would compare nothing but rounding.
-    activation, variance = jax.lax.stop_gradient((activation, jnp.maximum(variance, 1e-3)))
-    found, finer = moments(activation, variance), moments(activation, variance, 149).square_slope
-    agrees = jnp.abs(finer - found.square_slope) <= 0.05 * default_tolerance() * finer
-    points, weights = gaussian_rule(variance)
-    deviation = jnp.sqrt(weights @ points**2)
-    hidden = (weights * points / deviation) @ activation(points) - deviation * found.mean_slope
-    return ~(agrees & (jnp.abs(hidden) <= default_tolerance() * jnp.sqrt(found.square)))
+    variance = jnp.maximum(variance, 1e-3)
+    activation, variance, mean = jax.lax.stop_gradient((activation, variance, mean))
+    # A kink at 0 costs no accuracy, unless a mean moves it. So then the finer rule bends elsewhere.
+    points, weights = rule = gaussian_rule(
+        variance, mean, 149, 0.4 * jnp.minimum(variance, 1) ** 0.5
+    )
+    found, finer = activation.moments(variance, mean), activation.quadrature(variance, mean, rule)
+    slopes = finer.square_slope, found.square_slope
+    agrees = jnp.abs(slopes[0] - slopes[1]) <= 0.05 * default_tolerance() * jnp.maximum(
+        slopes[0], 1e-6
+    )
+    deviation, x = jnp.sqrt(weights @ points**2), points if mean is None else points + mean
+    hidden = (weights * points / deviation) @ activation(x) - deviation * finer.mean_slope
+    return ~(agrees & (jnp.abs(hidden) <= default_tolerance() * jnp.sqrt(found.square + 1e-12)))
 
 
 @table
@@ -124,15 +144,15 @@ def depth_rule() -> tuple[np.ndarray, np.ndarray]:
     return 1 - x**2, 2 * x * weights
 
 
-def is_truncated(bulk: Bulk, variance: Array) -> Array:
+def is_truncated(bulk: Bulk, variance: Array, mean: Array | None = None) -> Array:
     """Whether the integral of ∂²C/∂Δ² misses its known value, E φ'² - (E φ')²."""
-    (theta, weights), (phi, variance) = depth_rule(), jax.lax.stop_gradient((bulk.phi, variance))
-    found = moments(phi, variance)
-    integral = variance * weights @ phi.curvature(variance * theta, variance)
-    return (
-        jnp.abs(1 - (integral + found.mean_slope**2) / found.square_slope)
-        > 10 * default_tolerance()
-    )
+    if bulk.activation.kinked:
+        return jnp.array(False)
+    phi, variance, mean = jax.lax.stop_gradient((bulk.phi, variance, mean))
+    (theta, weights), found = depth_rule(), phi.moments(variance, mean)
+    integral = variance * weights @ phi.kernel_curvature(variance, mean)(variance * (1 - theta))
+    missed = found.square_slope - found.mean_slope**2 - integral
+    return jnp.abs(missed) > 10 * default_tolerance() * jnp.maximum(found.square_slope, 1e-3)
 
 
 def fixed_point_variance(bulk: Bulk, static_variance: Array | None) -> tuple[Array, Array]:

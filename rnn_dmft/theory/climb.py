@@ -28,7 +28,7 @@ from ..status import Status
 from .bulk import Bulk
 from .driver import Answer, coverage
 from .orbit import Orbit
-from .orbit_search import find_orbit
+from .orbit_search import orbit_from_edge
 from .resolution import Resolution, default_tolerance
 from .threshold import Threshold, critical_field
 
@@ -48,6 +48,7 @@ def slow_coverage(model: Model) -> Status:
         lambda term: term.name == "feedback",
         a_nonconstant_target=isinstance(model.target, Target),
         this_rule=not isinstance(model.rule, DeltaRule),
+        ReLU=model.activation.kinked,
         weight_decay=model.weight_decay != 0,
     )
 
@@ -85,7 +86,7 @@ def plateau_correlation(bulk: Bulk, fields: Array, orbits: Orbit) -> Array:
 
 
 def orbits_at(bulk: Bulk, edge: Threshold, fields: Array) -> Orbit:
-    one = partial(find_orbit, bulk, edge)
+    one = partial(orbit_from_edge, bulk, edge)
     if len(fields) <= ORBITS_AT_ONCE:
         return jax.vmap(one)(fields**2)
     # A search holds 200 kB, so a long row is taken in padded batches.
@@ -137,7 +138,7 @@ def climb(model: Model, bulk: Bulk, edge: Threshold, goal: Array, beyond: bool) 
 
     def at_start(coordinate: Array) -> Array:
         field = _field(critical, coordinate)
-        return unexplained(coordinate, find_orbit(bulk, edge, field**2)) / field
+        return unexplained(coordinate, orbit_from_edge(bulk, edge, field**2)) / field
 
     # M(0) is of the order of τ E φ², which gives a rough ŷ(0+) to start from.
     rough = lax.stop_gradient(model.learning_rate * model.time_constant * goal * edge.variance)

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.model import Model, as_model
-from ..numerics.arrays import norm, ratio
+from ..numerics.arrays import altered, norm, ratio
 from ..numerics.compiling import compiled
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .bulk import VARIANCES, Bulk, static_coverage
+from .census import census
 from .driver import Answer, attempt, masked
+from .fall import frozen_field
 from .resolution import Resolution
 from .threshold import critical_field, is_unresolved, onset, threshold
 
@@ -21,7 +23,7 @@ def critical_feedback(model: Model, throw: bool = True) -> Array:
     """ŷ_c, the size of the output at which chaos ends.
 
     It is 0.195822866873 at gain 1.3, and near gain 1 it is (2/√3)(g - 1)^(3/2) / σ. It is 0 for a
-    network that is not chaotic, and otherwise `inf` if the feedback scale is 0.
+    network that is not chaotic, and `inf` if no feedback can end its chaos.
     """
     return attempt(_critical_ratio, model, throw, as_model(model).feedback_scale).value
 
@@ -36,7 +38,7 @@ def critical_gain(model: Model, throw: bool = True) -> Array:
     """The largest gain that the model's target can freeze: 1.855589101 for σŷ* = 1.
 
     The model's own gain is not used. With a target of 0 this is the onset of chaos: 1.475568 at a
-    noise variance of 0.125.
+    noise variance of 0.125, and √2 for rectified units with inhibition and a positive bias.
     """
     target = as_model(model).constant_target("critical_gain")
     return attempt(_critical_gain, model, throw, target).value
@@ -60,11 +62,20 @@ def _critical_gain(model: Model, resolution: Resolution, target: Array) -> Answe
 
     below = (balance(grid) <= 0).at[0].set(True)
     last = jnp.max(jnp.where(below, jnp.arange(len(grid)), 0))
-    variance = bracketed_root(balance, grid[last], grid[last + 1])
+    # Unbounded units may never be chaotic. Then the limit is where their variance diverges.
+    endless = below[-1]
+    low, high = (jnp.where(endless, 1.0, grid[index]) for index in (last, last + 1))
+    variance = bracketed_root(balance, low, high)
     # Without feedback an odd activation has its threshold at rest, a root of third order.
-    if bulk.noise is None:
+    if bulk.noise is None and bulk.bias is None:
         variance = jnp.where((static_variance == 0) & (last == 0), 0, variance)
-    unresolved = below[-1] | is_unresolved(bulk, variance)
-    status = static_coverage(model).then(Status.first(activation_unresolved=unresolved))
     gain = jax.lax.rsqrt(onset(bulk, variance).softness)
+    unresolved = (endless & bulk.activation.saturates()) | is_unresolved(bulk, variance)
+    status = static_coverage(model).then(Status.first(activation_unresolved=unresolved))
+    if not bulk.activation.sigmoidal:
+        unit, huge = altered(bulk, gain=jnp.ones(())), jnp.where(endless, 1e18, variance)
+        limit = jax.lax.rsqrt(1 - frozen_field(unit, huge, bulk.mean(huge)) / huge + ~endless)
+        gain = jnp.where(endless, limit, gain)
+        just_below = census(altered(bulk, gain=0.999 * gain), static_variance)
+        status = status.then(Status.first(bistable=just_below.several, diverged=~just_below.exists))
     return Answer(masked(status, gain, model), status)

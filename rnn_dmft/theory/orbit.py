@@ -12,6 +12,7 @@ Noise starts the orbit at the speed D. For a cubic V that is the same orbit join
 tanh w = `entry`. The nodes x then measure the rest of the way in tanh w.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -46,11 +47,14 @@ def tables() -> Tables:
     theta, weights = depth_rule()
     x, x_weights = gauss_legendre(len(theta))
 
-    def average(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return np.einsum("q,nqk->nk", weights, interpolation_matrix(x, points))
+    def over_depth(weight: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The integral of weight(t) f(t θ) over t from 0 to 1."""
+        # A rectifier's V''' grows as 1 / x, so it is x f that is taken for a polynomial.
+        points = x[:, None] + np.outer(1 - x, x)
+        factors = 2 * x_weights * weight((1 - points**2) / theta[:, None]) / (1 + x[:, None])
+        return np.einsum("nq,nqk->nk", factors, interpolation_matrix(x, points)) * x
 
-    below = np.sqrt(1 - np.outer(theta, theta))  # x at the fractions θ of each θ
-    slope = average(weights * theta * (1 - theta), below)
+    above = np.einsum("q,nqk->nk", weights, interpolation_matrix(x, np.outer(x, x)))
     return Tables(
         x,
         x_weights,
@@ -58,9 +62,9 @@ def tables() -> Tables:
         weights,
         series=to_legendre(x),
         primitive=legendre.legint(to_legendre(x), lbnd=-1, scl=0.5),
-        integral=theta[:, None] * average(weights, below),
-        mean=theta[:, None] * average(weights * (1 - theta), below),
-        difference=average(weights, np.outer(x, x)) @ slope,
+        integral=theta[:, None] * over_depth(np.ones_like),
+        mean=theta[:, None] * over_depth(lambda t: 1 - t),
+        difference=above @ over_depth(lambda t: t * (1 - t)),
     )
 
 
@@ -73,6 +77,7 @@ class Orbit(eqx.Module):
         decay_time: τ / √(-V''(Δ∞)), over which Δ - Δ∞ falls by e at long lags.
         third: V''' at the nodes, scaled so that V''(θ) = -1 + ∫ third dθ.
         speed: -dθ/dτ at lag 0, per decay time; None without noise.
+        mean: m, or None if x has no mean.
     """
 
     chaotic: Array
@@ -83,6 +88,7 @@ class Orbit(eqx.Module):
     third: Array
     speed: Array | None
     status: Status
+    mean: Array | None = None
 
     @property
     def falls(self) -> Array:

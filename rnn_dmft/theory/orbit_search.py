@@ -9,20 +9,28 @@ import numpy as np
 from jax import Array, lax
 
 from ..numerics.arrays import epsilon, select
-from ..numerics.roots import bisect
+from ..numerics.roots import implicit
 from ..status import Status
 from .bulk import Bulk, depth_rule, fixed_point_variance, is_rough, is_truncated
+from .census import census
+from .fall import Fall, frozen_field
 from .orbit import Orbit, tables
 from .resolution import default_tolerance
-from .threshold import Threshold, is_chaotic, is_unresolved, quiet_variance
+from .threshold import Threshold, is_chaotic, threshold
 
 
-def find_orbit(bulk: Bulk, edge: Threshold, static_variance: Array | None) -> Orbit:
-    """The stationary state under a static field of variance b², or under none."""
-    if bulk.noise is not None:
-        return _noisy_orbit(
-            bulk, bulk.noise, edge, jnp.zeros(()) if static_variance is None else static_variance
-        )
+def find_orbit(bulk: Bulk, static_variance: Array | None, edge: Threshold | None = None) -> Orbit:
+    """The stationary state under a static field of variance b², or under none.
+
+    `edge` is the threshold, if that is already known.
+    """
+    if bulk.is_simple:
+        return orbit_from_edge(bulk, edge or threshold(bulk), static_variance)
+    return _general_orbit(bulk, jnp.zeros(()) if static_variance is None else static_variance)
+
+
+def orbit_from_edge(bulk: Bulk, edge: Threshold, static_variance: Array | None) -> Orbit:
+    """Without noise or a mean, Newton's method from the edge of chaos is enough, and is quick."""
     theta, weights = depth_rule()
     frozen, exists = fixed_point_variance(bulk, static_variance)
     static_variance = jnp.zeros(()) if static_variance is None else static_variance
@@ -46,27 +54,22 @@ def find_orbit(bulk: Bulk, edge: Threshold, static_variance: Array | None) -> Or
     return Orbit(chaotic, variance, plateau, stability, decay_time, third, None, status)
 
 
-def _third(bulk: Bulk, variance: Array, low: Array | float, span: Array) -> Array:
-    """V''' at the nodes of the covariances from `low` to `low + span`."""
-    return bulk.gain**2 * bulk.phi.curvature(low + span * depth_rule()[0], variance)
+def _third(bulk: Bulk, variance: Array, drop: Array | float, span: Array) -> Array:
+    """V''' at the nodes of a span of covariances, whose top is `drop` below the variance."""
+    return bulk.gain**2 * bulk.phi.kernel_curvature(variance)(drop + span * (1 - depth_rule()[0]))
 
 
 def _conditions(
-    bulk: Bulk,
-    static_variance: Array,
-    variance: Array,
-    plateau: Array,
-    depth: Array,
-    kick: Array | float,
+    bulk: Bulk, static_variance: Array, variance: Array, plateau: Array, depth: Array
 ) -> Array:
-    """Both vanish on the orbit. `kick` is the square of its first speed over its depth."""
+    """Both vanish on the orbit. They keep the digits of a small plateau."""
     theta, weights = depth_rule()
     above, below = _third(
-        bulk, variance, jnp.stack([plateau, 0])[:, None], jnp.stack([depth, plateau])[:, None]
+        bulk, variance, jnp.stack([0, depth])[:, None], jnp.stack([depth, plateau])[:, None]
     )
-    # The heights at both ends, V(Δ∞) - V(Δ₀) = D² / 2, fix V'' at both.
-    at_variance = depth * weights @ (theta * (2 - theta) * above) - kick
-    at_plateau = -depth * weights @ ((1 - theta) ** 2 * above) - kick
+    # The equal heights at both ends, V(Δ∞) = V(Δ₀), fix V'' at both.
+    at_variance = depth * weights @ (theta * (2 - theta) * above)
+    at_plateau = -depth * weights @ ((1 - theta) ** 2 * above)
     # The plateau is level: V'(Δ∞) = 0, integrated by parts from Δ = 0.
     held = plateau**2 * weights @ (theta * below) - plateau * at_plateau
     static = static_variance + bulk.gain**2 * bulk.phi.mean(variance) ** 2
@@ -96,7 +99,7 @@ def _chaotic_state(
         return variance, variance * unknowns[1], variance * (1 - unknowns[1])
 
     def conditions(unknowns: Array) -> Array:
-        return _conditions(bulk, static_variance, *state(unknowns), 0.0)
+        return _conditions(bulk, static_variance, *state(unknowns))
 
     def improve(loop: tuple[Array, ...]) -> tuple[Array, ...]:
         unknowns, _, _, count = loop
@@ -115,69 +118,39 @@ def _chaotic_state(
         lambda loop: loop[2] & (loop[3] < 30), improve, (start, jnp.zeros(()), needed, jnp.array(0))
     )
     variance, plateau, depth = state(_implicit_pair(conditions, unknowns))
-    return (variance, plateau, _third(bulk, variance, plateau, depth)), misfit < default_tolerance()
+    return (variance, plateau, _third(bulk, variance, 0, depth)), misfit < default_tolerance()
 
 
-def _noisy_orbit(bulk: Bulk, noise: Array, edge: Threshold, static_variance: Array) -> Orbit:
-    """With noise there is an orbit on both sides of the transition, and its depth can be tiny.
+def _general_orbit(bulk: Bulk, static_variance: Array) -> Orbit:
+    """The orbit of the one state that a census finds."""
+    found = census(bulk, static_variance)
 
-    So the unknowns are the logarithms of Δ₀ and of depth / Δ₀, and are found by bisection.
-    """
-
-    def state(logarithms: Array) -> tuple[Array, Array, Array]:
-        variance = jnp.exp(logarithms[0])
-        return variance, -variance * jnp.expm1(logarithms[1]), variance * jnp.exp(logarithms[1])
-
-    def conditions(bulk: Bulk, static_variance: Array, logarithms: Array) -> Array:
-        variance, plateau, depth = state(logarithms)
-        kick = (bulk.noise / depth) ** 2  # pyright: ignore
-        return _conditions(bulk, static_variance, variance, plateau, depth, kick)
-
-    fixed = partial(conditions, *lax.stop_gradient((bulk, static_variance)))
-
-    def with_depth(log_variance: Array) -> Array:
-        # The first condition falls with the depth. If it is still positive at a plateau of 0,
-        # the variance is too small.
-        lowest = jnp.minimum(lax.stop_gradient(jnp.log(noise)) - log_variance - 1, 0)
-        fraction = bisect(
-            lambda x: fixed(jnp.stack([log_variance, x]))[0] < 0, lowest, jnp.zeros(())
+    def mean_at(variance: Array) -> Array | None:
+        return (
+            None if found.mean is None else implicit(partial(bulk.imbalance, variance), found.mean)
         )
-        return jnp.stack([log_variance, fraction])
 
-    def is_enough(log_variance: Array) -> Array:
-        logarithms = with_depth(log_variance)
-        return (logarithms[1] < 0) & (fixed(logarithms)[1] > 0)
+    def conditions(unknowns: Array) -> Array:
+        variance, log_depth = unknowns
+        mean = mean_at(variance)
+        # A fixed point has no depth. A harmless one keeps NaN out of its derivatives.
+        fall = Fall.of(bulk, jnp.where(found.falls, variance, 1), mean)(log_depth)
+        frozen = frozen_field(bulk, variance, mean)
+        first, needed = select(found.falls, (fall.overshoot, fall.field), (log_depth, frozen))
+        return jnp.stack([first, needed - static_variance])
 
-    # The variance lies between the noise's own, and that if the noise were a static field.
-    quiet = lax.stop_gradient(quiet_variance(bulk, static_variance))
-    chaotic = is_chaotic(bulk, edge, static_variance, quiet)
-    ends = lax.stop_gradient(jnp.log(jnp.array([0.99 * noise, 1.01 * quiet])))
-    ends = jnp.where(
-        chaotic,
-        jnp.maximum(ends, lax.stop_gradient(jnp.log(edge.variance * np.array([0, 1.01])))),
-        ends,
+    variance, log_depth = _implicit_pair(conditions, jnp.stack([found.variance, found.log_depth]))
+    mean = mean_at(variance)
+    fall = Fall.of(bulk, jnp.where(found.falls, variance, 1), mean)(log_depth)
+    stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance, mean)
+    variance, mean = jax.tree.map(
+        lambda x: x - found.at_rest * lax.stop_gradient(x), (variance, mean)
     )
-    logarithms = with_depth(bisect(is_enough, *ends))
-    misfit = jnp.max(jnp.abs(fixed(logarithms)))
-    variance, plateau, depth = state(
-        _implicit_pair(partial(conditions, bulk, static_variance), logarithms)
-    )
-
-    (theta, weights), third = depth_rule(), depth * _third(bulk, variance, plateau, depth)
-    gap = weights @ ((1 - theta) ** 2 * third) + (noise / depth) ** 2
-    status = Status.first(
-        activation_unresolved=is_unresolved(bulk, variance),
-        not_converged=~(misfit < default_tolerance()),
-    )
-    stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance)
-    decay_time, speed = bulk.time_constant * lax.rsqrt(gap), noise / depth * lax.rsqrt(gap)
+    plateau = jnp.where(found.falls, -variance * jnp.expm1(log_depth), variance)
+    gap = jnp.where(found.falls, fall.gap, jnp.maximum(1 - stability, epsilon() ** 2))
+    third = jnp.where(found.falls, fall.third / fall.gap, 3)
+    speed = None if bulk.noise is None else jnp.sqrt(fall.kick / gap)
+    decay_time = bulk.time_constant * lax.rsqrt(gap)
     return Orbit(
-        chaotic,
-        variance,
-        plateau,
-        stability,
-        decay_time,
-        third / gap,
-        speed,
-        edge.status.then(status),
+        found.chaotic, variance, plateau, stability, decay_time, third, speed, found.status, mean
     )

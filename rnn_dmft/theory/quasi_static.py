@@ -14,7 +14,7 @@ from ..numerics.arrays import altered, norm, ratio, select
 from ..numerics.compiling import compiled
 from ..results import Columns, Result, curves, scalars, to_dataset
 from ..status import Status
-from .bulk import Bulk, moments
+from .bulk import Bulk
 from .climb import (
     covered_climb,
     fast_integral,
@@ -24,7 +24,7 @@ from .climb import (
     slow_coverage,
 )
 from .driver import Answer, attempt, masked
-from .orbit_search import find_orbit
+from .orbit_search import orbit_from_edge
 from .resolution import Resolution
 from .threshold import critical_field, threshold
 
@@ -147,10 +147,10 @@ def incubation_time(model: Model, throw: bool = True) -> Array:
 @partial(compiled, static_argnums=1)
 def _incubation_time(model: Model, resolution: Resolution) -> Answer:
     bulk = Bulk.plain(model, resolution)
-    orbit = find_orbit(bulk, threshold(bulk), None)
+    orbit = orbit_from_edge(bulk, threshold(bulk), None)
     gated, orbit = select(orbit.chaotic, (model, orbit), lax.stop_gradient((model, orbit)))
     # 1 - g²(Eφ')² is -V''(0), which the decay time holds without cancellation.
-    found = moments(gated.activation, orbit.variance)
+    found = gated.activation.moments(orbit.variance)
     amplification = (found.mean_slope * orbit.decay_time / gated.time_constant) ** 2
     drive = gated.learning_rate * gated.feedback_scale * norm(gated.signal.at(0.0))
     time = ratio(

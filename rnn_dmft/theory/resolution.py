@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 from ..machine import available_memory
 from ..model.activations.base import Activation
 from ..model.model import Model
 from ..numerics.arrays import is_double, working_dtype
+from ..numerics.compiling import compiled
 from ..status import Status
 
 Result = TypeVar("Result")
@@ -59,13 +62,23 @@ class Resolution:
 
     def raised(self, model: Model, status: Status) -> "Resolution | None":
         """A resolution that may cure a failure, if there is one."""
-        if status.failed_with("activation_unresolved") and self.phi(model.activation).extended():
-            return dataclasses.replace(self, extensions=self.extensions + 1)
+        if status.failed_with("activation_unresolved") and self.phi(model.phi).extended():
+            longer = dataclasses.replace(self, extensions=self.extensions + 1)
+            return None if _has_kink(model.activation) else longer
         if status.failed_with("history_full") and self.growing:
             larger = (panels for panels in capacities(model) if panels > self.panels)
             if (panels := next(larger, 0)) and history_bytes(model, panels) < available_memory():
                 return dataclasses.replace(self, panels=panels)
         return None
+
+
+@compiled
+def _has_kink(activation: Activation) -> Array:
+    """Whether φ or φ' steps as far on a fine grid as on a coarse one. Then no series helps."""
+    x = jnp.linspace(-10.01, 10, 2**14)
+    values = jax.lax.stop_gradient(jnp.stack([activation(x), activation.slope(x)]))
+    fine, coarse = (jnp.max(jnp.abs(jnp.diff(values[:, ::n])), axis=1) for n in (1, 4))
+    return jnp.any((fine > 0.8 * coarse) & (fine > 1e-4))
 
 
 def block_nodes() -> int:

@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ..numerics.roots import bracketed_root
 from ..status import Status
-from .bulk import VARIANCES, Bulk, depth_rule, fixed_point_variance, is_rough, is_truncated, moments
+from .bulk import VARIANCES, Bulk, depth_rule, is_rough, is_truncated
+from .census import census
 from .driver import Answer
+from .resolution import default_tolerance
 
 
 class Threshold(NamedTuple):
@@ -29,15 +30,18 @@ class Threshold(NamedTuple):
 
     Attributes:
         variance: u.
-        static_variance: b_c², which is negative or zero if no field is needed.
-        excess: how far the largest g² E φ'² is above 1; its inverse is a relaxation time.
-        peak: the variance at which that is reached.
+        static_variance: b_c²: at most 0 if no field is needed, and `inf` if none helps.
+        excess: how far g² E φ'² can be above 1; its inverse is a relaxation time.
+        peak: the variance at which it is largest.
+        chaotic, at_rest: whether the steady state without feedback is chaotic, or silent.
     """
 
     variance: Array
     static_variance: Array
     excess: Array
     peak: Array
+    chaotic: Array
+    at_rest: Array
     status: Status
 
 
@@ -49,17 +53,19 @@ class Onset(NamedTuple):
 
 
 def onset(bulk: Bulk, variance: Array) -> Onset:
-    found = moments(bulk.activation, variance)
+    if variance.ndim and bulk.noise is not None:
+        return jax.vmap(partial(onset, bulk))(variance)
+    mean = bulk.mean(variance)
+    found = bulk.activation.moments(variance, mean)
     if bulk.noise is None:
         return Onset(found.square_slope, found.surplus / found.square_slope)
-    if variance.ndim:
-        return jax.vmap(partial(onset, bulk))(variance)
     (theta, weights), noise = depth_rule(), bulk.noise
+    kernel_curvature = bulk.phi.kernel_curvature(variance, mean)
 
     def at(fraction: Array) -> tuple[Array, Array]:
         """d ∫ θ C'', and D² less what a fall by this fraction of the variance balances."""
         depth = fraction * variance
-        curvature = depth * bulk.phi.curvature(variance - (1 - theta) * depth, variance)
+        curvature = depth * kernel_curvature((1 - theta) * depth)
         lost = curvature @ (weights * theta)
         balanced = depth**2 * curvature @ (weights * theta * (1 - theta))
         return lost, noise**2 * (found.square_slope - lost) - balanced
@@ -80,27 +86,54 @@ def onset(bulk: Bulk, variance: Array) -> Onset:
 def threshold(bulk: Bulk) -> Threshold:
     fixed, grid = lax.stop_gradient(bulk), jnp.asarray(VARIANCES)
     excess = fixed.gain**2 * onset(fixed, grid).softness - 1
-    # Rounding in the quadrature must not make a network chaotic that is at rest at gain 1.
-    at_rest = jnp.mean(fixed.activation.slope(jnp.array([-1e-20, 1e-20])) ** 2)
-    excess = excess.at[0].set(fixed.gain**2 * at_rest - 1)
-    exists = jnp.any(excess > 0)
-    last = jnp.max(jnp.where(excess > 0, jnp.arange(len(grid)), 0))
+    if bulk.bias is None:
+        # Rounding in the quadrature must not make a network chaotic that is at rest at gain 1.
+        at_rest = jnp.mean(fixed.activation.slope(jnp.array([-1e-20, 1e-20])) ** 2)
+        excess = excess.at[0].set(fixed.gain**2 * at_rest - 1)
+    endless = excess[-1] > 0
+    exists = jnp.any(excess > 0) & ~endless
+    last = jnp.max(jnp.where(exists & (excess > 0), jnp.arange(len(grid)), 0))
     gain = jnp.where(exists, bulk.gain, 1)
     variance = bracketed_root(
         lambda u: 1 - gain**2 * onset(bulk, u).softness,
         grid[last],
         jnp.where(exists, grid[last + 1], 0),
     )
-    unresolved = (excess[-1] > 0) | is_unresolved(bulk, jnp.where(exists, variance, 1))
-    needed = jnp.where(exists, onset(bulk, jnp.where(exists, variance, 1)).static_variance, 0)
-    status = Status.first(activation_unresolved=unresolved)
-    return Threshold(variance, needed, jnp.max(excess), grid[jnp.argmax(excess)], status)
+    # Where there is no edge, any harmless variance serves.
+    found = onset(bulk, jnp.where(exists, variance, _harmless(bulk)))
+    needed = jnp.where(exists, found.static_variance, jnp.where(endless, jnp.inf, 0))
+    unresolved = endless & bulk.activation.saturates()
+    unresolved |= is_unresolved(bulk, jnp.where(exists, variance, 1))
+    status, chaotic = Status.first(activation_unresolved=unresolved), fixed.with_held(0) < needed
+    peak, excess = grid[jnp.nanargmax(excess)], jnp.nanmax(excess)
+    if bulk.activation.sigmoidal:
+        return Threshold(variance, needed, excess, peak, chaotic, ~chaotic, status)
+
+    # The threshold means something only if a single state leads from no feedback up to it.
+    fields = fixed.with_held(0), jnp.where(exists, needed, 0)
+    states = jax.vmap(partial(census, fixed))(jnp.stack([fields[0], jnp.maximum(*fields)]))
+    chaotic = states.chaotic[0]
+    jumps = exists & ~(jnp.abs(1 - gain**2 * found.softness) < default_tolerance())
+    own = Status.first(
+        bistable=states.several[0] | (chaotic & (states.several[1] | jumps)),
+        diverged=(states.status == "diverged")[0],
+        not_converged=~states.exists[0],
+    )
+    excess = excess if bulk.bias is None else states.excess[0]
+    return Threshold(variance, needed, excess, peak, chaotic, states.at_rest[0], status.then(own))
+
+
+def _harmless(bulk: Bulk) -> float:
+    """A variance at which the mean exists if it ever does, so that no derivative is NaN."""
+    return 1.0 if bulk.bias is None else 1e-3
 
 
 def is_unresolved(bulk: Bulk, variance: Array) -> Array:
     """Whether an `onset` at this variance cannot be trusted."""
-    rough = is_rough(bulk.activation, variance)
-    return rough if bulk.noise is None else rough | is_truncated(bulk, variance)
+    bulk, variance = lax.stop_gradient((bulk, variance))
+    mean = jax.tree.map(jnp.nan_to_num, bulk.mean(variance))
+    rough = is_rough(bulk.activation, variance, mean)
+    return rough if bulk.noise is None else rough | is_truncated(bulk, variance, mean)
 
 
 def is_chaotic(bulk: Bulk, edge: Threshold, static_variance: Array, frozen: Array) -> Array:
@@ -114,30 +147,8 @@ def is_chaotic(bulk: Bulk, edge: Threshold, static_variance: Array, frozen: Arra
     return too_weak & ~(stable & (frozen < edge.peak))
 
 
-def is_at_rest(bulk: Bulk, edge: Threshold) -> Array:
-    """Whether the undriven steady state is silent, and so can never learn."""
-    bulk = lax.stop_gradient(bulk)
-    frozen = fixed_point_variance(bulk, None)[0]
-    silent = (frozen == 0) & (bulk.activation(jnp.zeros(())) == 0)
-    return silent & ~is_chaotic(bulk, edge, jnp.zeros(()), frozen)
-
-
 def critical_field(bulk: Bulk, edge: Threshold) -> Answer:
-    """The feedback σ ŷ_c, or 0 if the network is not chaotic without feedback, from any start."""
-    needed, bulk = edge.static_variance - bulk.with_held(0), lax.stop_gradient(bulk)
-    held = bulk.with_held(0)
-    frozen = held if bulk.activation.sigmoidal else quiet_variance(bulk, held)
-    chaotic, bistable = is_chaotic(bulk, edge, held, frozen), False
-    if not bulk.activation.sigmoidal:
-        variances = lax.stop_gradient(edge.variance) * np.geomspace(1e-3, 1, 64)
-        floor = held if bulk.noise is None else held + bulk.noise
-        grows = bulk.gain**2 * bulk.activation.mean_square(variances) + floor > variances
-        bistable = ~chaotic & (needed > 0) & jnp.any(grows & (variances > frozen))
-    value = jnp.where(chaotic, jnp.sqrt(jnp.where(chaotic, needed, 1)), 0)
-    return Answer(value, edge.status.then(Status.first(bistable=bistable)))
-
-
-def quiet_variance(bulk: Bulk, static_variance: Array) -> Array:
-    """The variance of the lowest state without chaos. With noise it is a close bound from above."""
-    noise = 0 if bulk.noise is None else bulk.noise
-    return fixed_point_variance(bulk, static_variance + noise)[0]
+    """The feedback σ ŷ_c, or 0 if the network is not chaotic without feedback."""
+    needed = edge.static_variance - bulk.with_held(0)
+    chaotic = edge.chaotic & (needed > 0)
+    return Answer(jnp.where(chaotic, jnp.sqrt(jnp.where(chaotic, needed, 1)), 0), edge.status)

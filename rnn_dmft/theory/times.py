@@ -24,7 +24,7 @@ from .bulk import Bulk, static_coverage
 from .climb import slow_coverage, slow_critical_time
 from .driver import Answer, attempt, masked
 from .resolution import Resolution
-from .threshold import Threshold, critical_field, is_at_rest, threshold
+from .threshold import Threshold, critical_field, threshold
 from .two_time.capacity import sized
 from .two_time.event import CELLS, Crossing, Event, Watch
 from .two_time.march import find_edge, march, usual_parameters
@@ -155,7 +155,7 @@ def _search(inputs: Jet) -> Jet:
 
 def _plan(model: Model, bulk: Bulk, edge: Threshold, level: Array | None, deadline: Array) -> Plan:
     if model.initial_variance is None:
-        idle = is_at_rest(bulk, edge)
+        idle = edge.at_rest
     else:
         idle = (model.initial_variance == 0) & (model.activation(jnp.zeros(())) == 0)
     idle &= ~_is_driven(model)
@@ -188,7 +188,9 @@ def _is_driven(model: Model) -> Array:
     target = model.signal.at(0.0)
     fields = model.field(Moment(jnp.zeros(()), 0 * target, target))
     unforced = model.teacher_forcing is None or not isinstance(model.target, Target)
-    return jnp.any(fields != 0) | (model.noise is not None and model.noise > 0) | (not unforced)
+    biased = model.has_mean and model.activation(model.bias_at(0)) != 0
+    noisy = model.noise is not None and model.noise > 0
+    return jnp.any(fields != 0) | biased | noisy | (not unforced)
 
 
 def _heads_for_target(model: Model) -> Array:
@@ -214,6 +216,7 @@ def _plan_search(
     horizon = jnp.where(heads_for_target & lasting, jnp.inf, deadline)
     # A mean rate is a static part of C, which the readout goes on learning from.
     odd = jnp.all(model.activation.mean(jnp.array([0.01, 1.0, 100.0])) == 0)
+    odd &= model.bias_at(0) == 0
     crossing = Crossing(
         level=plan.level.value,
         deadline=deadline,

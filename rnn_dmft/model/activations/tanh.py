@@ -7,6 +7,7 @@ from a few geometrically spaced terms with fitted weights. About 22 serve every 
 """
 
 import functools
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from jax import Array
 from ...checks import POSITIVE, as_scalar
 from ...numerics.arrays import table
 from .base import Activation
+from .smooth import MOST_TERMS, Smooth
 
 # For each tolerance: error functions in the mixture, and the terms kept at spacing 1, 2, 4, ...
 # The last count repeats for as many octaves as the variance needs.
@@ -51,6 +53,10 @@ class Tanh(Activation):
 
     def __call__(self, x: Array) -> Array:
         return jnp.tanh(x)
+
+    def with_mean(self) -> Smooth:
+        # A mean makes the coefficients oscillate in k, so none can be skipped.
+        return Smooth(self, min(max(int(5.12 * self.max_variance), 256), MOST_TERMS))
 
     def for_tolerance(self, tolerance: float) -> "Tanh":
         return Tanh(self.max_variance, next(grade for grade in GRADES if tolerance >= grade))
@@ -88,21 +94,20 @@ class Tanh(Activation):
 
         return ratio * terms(0, len(orders))
 
-    def mean(self, variance: Array) -> Array:
-        return jnp.zeros_like(variance)
+    def mean_square_slope(self, variance: Array, mean: Array | None = None) -> Array:
+        if mean is not None:
+            return super().mean_square_slope(variance, mean)
+        return self._arcsines(jnp.zeros_like(variance), variance, 1)
 
-    def mean_square_slope(self, variance: Array) -> Array:
-        return self._arcsines(variance, variance, 1)
+    def kernel_curvature(self, variance: Array, mean: Array | None = None) -> Callable:
+        return lambda drop: (variance - drop) * self._arcsines(drop, variance, 3)
 
-    def curvature(self, covariance: Array, variance: Array) -> Array:
-        return covariance * self._arcsines(covariance, variance, 3)
-
-    def _arcsines(self, covariance: Array, variance: Array, power: int) -> Array:
+    def _arcsines(self, drop: Array, variance: Array, power: int) -> Array:
         """Derivatives of the mixture's arcsines are powers of one determinant."""
         squares, weights = _mixture(GRADES[self.grade][0])
         first, second = np.triu_indices(len(squares))
         weights = 2 / np.pi * weights[first] * weights[second] * np.where(first == second, 1, 2)
-        common = (variance - covariance) * (variance + covariance)
+        common = drop * (2 * variance - drop)
         own = variance[..., None] * (squares[first] + squares[second])
         determinant = common[..., None] + own + squares[first] * squares[second]
         return jax.lax.rsqrt(determinant) ** power @ weights

@@ -35,7 +35,7 @@ class Term(Parameterised):
 
     @property
     def is_static(self) -> bool:
-        """Whether its field is the same at every `Moment`, as the stationary theory needs."""
+        """Whether its field and bias never change, as the stationary theory needs."""
         return False
 
     def field(self, now: Moment) -> Array | None:
@@ -43,6 +43,14 @@ class Term(Parameterised):
 
         The network's current is w · a(t), and the source of Δ(t, s) is a(t) · a(s).
         """
+        return None
+
+    def bias(self, time: Array) -> Array | None:
+        """A current that is the same for every unit."""
+        return None
+
+    def coupling(self) -> Array | None:
+        """A factor on the population's mean rate ⟨φ⟩, whose product reaches every unit."""
         return None
 
     def noise(self) -> Array | None:

@@ -1,5 +1,6 @@
 """The equations of one block of time, against the whole past."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,16 +16,18 @@ from ...numerics.arrays import clipped, interior
 from ...numerics.jets import Fixed
 from ...numerics.linear import joined, solve
 from .history import History
+from .mean import MeanEquation
 from .operator import Operator
 from .triangle import Triangle
 
 
 class Point(NamedTuple):
-    """Δ over a block, C with one flat axis of s, and the activation's features of Δ(t, t)."""
+    """Δ over a block, C with one flat axis of s, the activation's features of t, and m."""
 
     covariance: Array
     correlation: Array
     marginal: Array
+    mean: Array | None
 
 
 class Readout(NamedTuple):
@@ -46,6 +49,7 @@ class Block(eqx.Module):
         duration, pace: how long the block learns, and at what pace if that is scheduled.
         kept: the fraction of the old readout that weight decay leaves at each node.
         accumulate: integrates the readout's changes up to each node, with their decay.
+        mean_equation: gives m from Δ(t, t), if x has a mean.
     """
 
     model: Model
@@ -59,11 +63,12 @@ class Block(eqx.Module):
     pace: Array | None
     kept: Array
     accumulate: Array
+    mean_equation: MeanEquation | None
 
     def __init__(self, model: Model, phi: Activation, history: History, end: Array) -> None:
         self.model, self.phi, self.history, self.end = model, phi, history, end
         widths = jnp.diff(jnp.append(history.edges, end)) / model.time_constant
-        noise = model.noise
+        noise = jnp.zeros(()) if model.noise is None and phi.kinked else model.noise
         self.operator = (
             Operator(widths, history.row) if noise is None else Triangle(widths, history.row, noise)
         )
@@ -82,37 +87,47 @@ class Block(eqx.Module):
         accumulate = solve(jnp.eye(grid.count) + model.weight_decay * step, step)
         self.accumulate = accumulate if noise is None else accumulate[:, -1]
         self.kept = 1 - model.weight_decay * self.accumulate.sum(axis=1)
+        self.mean_equation = None
+        if history.mean is not None:
+            uniform = jax.vmap(model.bias_at)(self.times), model.coupling
+            self.mean_equation = MeanEquation(phi, history.mean[-1, -1], widths[-1], *uniform)
 
     @property
     def triangular(self) -> bool:
         return isinstance(self.operator, Triangle)
 
-    def evaluate(self, covariance: Array, old: Array) -> Point:
-        """C from Δ, in the array of an `old` C."""
+    def own_law(self, diagonal: Array, mean: Array | None) -> tuple[Array, Array | None]:
+        """The variance and the mean at the last panel's nodes, from those at the block's."""
+        firsts = jax.tree.map(lambda past: past[-1, -1], self.history.law)
+        return jax.tree.map(self.operator.spread_from, firsts, (diagonal, mean))
+
+    def evaluate(self, covariance: Array, old: Array, mean: Array | None) -> Point:
+        """C and m from Δ, in the array of an `old` C and from a guess of the `mean`."""
         phi, earlier = self.phi, self.history.marginals.value
-        own = phi.marginal(self.operator.spread_diagonal(self.operator.diagonal(covariance)))
+        diagonal = self.operator.diagonal(covariance)
+        if self.mean_equation is not None and mean is not None:
+            mean = self.mean_equation.solve(diagonal, mean)
+        own = phi.features(*self.own_law(diagonal, mean))
         rows = (own[..., -1] if self.triangular else own[:, 0])[..., None]
         strip, square = jnp.split(covariance.reshape(old.shape), [earlier[0].size], axis=1)
         strip = phi.correlate(strip, rows, earlier.reshape(len(earlier), 1, -1))
-        return Point(
-            covariance, joined([strip, phi.correlate(square, rows, own)], old), rows[..., 0]
-        )
+        correlation = joined([strip, phi.correlate(square, rows, own)], old)
+        return Point(covariance, correlation, rows[..., 0], mean)
 
-    def kernel_arguments(self, covariance: Array) -> list[tuple[Array, Array, Array]]:
-        """Δ(t, s), Δ(t, t) and Δ(s, s), for consecutive parts of C's axis of s."""
+    def kernel_arguments(self, covariance: Array, mean: Array | None) -> list[tuple[Array, ...]]:
+        """Those of `Activation.kernel`, for consecutive parts of C's axis of s."""
         flat, diagonal = covariance.reshape(len(covariance), -1), self.operator.diagonal(covariance)
-        earlier, own = self.history.variance.reshape(1, -1), self.operator.spread_diagonal(diagonal)
-        if not self.triangular:
-            return [(flat, diagonal[:, None], jnp.hstack([earlier, own]))]
-        strip, square = jnp.split(flat, [earlier.size], axis=1)
-        return [(strip, diagonal[:, None], earlier), (square, diagonal[:, None], own)]
+        rows = [each[:, None] for each in jax.tree.leaves((diagonal, mean))]
+        earlier = [each.reshape(1, -1) for each in jax.tree.leaves(self.history.law)]
+        own = jax.tree.leaves(self.own_law(diagonal, mean))
+        if self.triangular:
+            parts = zip(jnp.split(flat, [earlier[0].size], axis=1), (earlier, own), strict=True)
+        else:
+            parts = [(flat, [jnp.hstack(pair) for pair in zip(earlier, own, strict=True)])]
+        return [(part, *chain(*zip(rows, columns, strict=True))) for part, columns in parts]
 
     def marginals(self, newest: Array) -> Array:
         return jnp.concatenate([self.history.marginals.value, newest[:, None]], axis=1)
-
-    def variances(self, covariance: Array) -> Array:
-        """Δ(s, s) on all panels."""
-        return jnp.concatenate([self.history.variance, self.operator.diagonal(covariance)[None]])
 
     def lesson(self, correlation: Array) -> Lesson:
         past, square = jnp.split(correlation, [self.history.row.size], axis=1)
@@ -160,10 +175,13 @@ class Block(eqx.Module):
         old, new, memory = self.model.rule.learn(
             past.memory, self.lesson(point.correlation), amounts
         )
+        newest = self.operator.diagonal(point.covariance), point.mean
+        variance, mean = jax.tree.map(lambda *parts: jnp.vstack(parts), past.law, newest)
         return History(
             edges=jnp.append(past.edges, self.end),
             row=point.covariance[-1],
-            variance=self.variances(point.covariance),
+            variance=variance,
+            mean=mean,
             fields=self.fields(readout.output),
             readout=jnp.concatenate([self.kept[-1] * past.readout + old, new]),
             output=readout.output[-1],

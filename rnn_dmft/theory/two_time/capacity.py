@@ -38,7 +38,10 @@ def sized(solver: TwoTimeSolver, duration: float | None) -> TwoTimeSolver:
         what = f"a history of {panels} panels with {model.rule!r}"
         numbers = history_bytes(model, panels) / working_dtype().itemsize
         require_memory(what, numbers, "shorten the run, or pass a smaller history=")
-    return altered(solver, resolution=dataclasses.replace(resolution, panels=panels))
+    # With a mean, tanh takes the full series, whose first length ends at a variance near 10.
+    extensions = int(not known and model.has_mean and model.activation.sigmoidal)
+    resolution = dataclasses.replace(resolution, panels=panels, extensions=extensions)
+    return altered(solver, resolution=resolution)
 
 
 def refuse_impossible(model: Model, duration: float | None) -> None:
@@ -52,7 +55,7 @@ def refuse_impossible(model: Model, duration: float | None) -> None:
             f"a block, and the limit is {MAX_STEPS:,}; sample them less finely, or shorten the run"
         )
     stop = None if model.learning_stop is None else concrete(model.learning_stop)
-    driven = stop is None or isinstance(model.input, Target)
+    driven = stop is None or isinstance(model.input, Target) or isinstance(model.bias, Target)
     learning = duration if driven else min(duration, float(stop))  # pyright: ignore
     swings = model.signals.features(learning) - model.signals.features(0.0)
     if swings > (most := capacities(model)[-1]):

@@ -5,6 +5,7 @@ docs/method.md explains each constant. `benchmarks/accuracy.py` checks them on r
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,37 +22,44 @@ class Evidence(NamedTuple):
     """What a block is judged by. It is linear in the solution, so derivatives have theirs too.
 
     Attributes:
-        rows, variance, output: Δ(t, s), Δ(t, t) and ŷ, at the block's start and its nodes.
-        monitored: the functions of s that a merge must preserve: Δ(t, s), C(t, s), Δ(s, s) and
-            the fields.
+        rows, variance, output, mean: Δ(t, s), Δ(t, t), ŷ and m, at the block's start and its nodes.
+        monitored: the functions of s that a merge must preserve: Δ(t, s), C(t, s), Δ(s, s), m(s)
+            and the fields.
         unseen: what the block's polynomial misses of each signal, between the nodes.
     """
 
     rows: Array
     variance: Array
     output: Array
+    mean: Array | None
     monitored: Array
     unseen: Array
 
     @staticmethod
     def of(block: Block, point: Point, readout: Readout, longer: History) -> "Evidence":
         past, rows = block.history, point.covariance
-        functions = longer.row, point.correlation[-1].reshape(longer.row.shape), longer.variance
+        functions = longer.row, point.correlation[-1].reshape(longer.row.shape), longer.law
+        variance, mean = jax.tree.map(lambda x: jnp.append(x[-2, -1], x[-1]), longer.law)
         return Evidence(
             rows=jnp.concatenate([block.operator.start(rows)[None], rows]),
-            variance=jnp.append(past.variance[-1, -1], longer.variance[-1]),
+            variance=variance,
             output=jnp.concatenate([past.output[None], readout.output]),
-            monitored=jnp.concatenate([jnp.stack(functions), longer.fields]),
+            mean=mean,
+            monitored=jnp.concatenate([jnp.stack(jax.tree.leaves(functions)), longer.fields]),
             unseen=_unseen(block),
         )
 
 
 class Peaks(NamedTuple):
-    """The largest variance and output, and the largest variance that start and signals explain."""
+    """The largest variance and output, and the largest variance that start and signals explain.
+
+    `means` holds the largest -m and m, if x has a mean.
+    """
 
     variance: Array
     output: Array
     explained: Array
+    means: Array | None
 
 
 class Units(NamedTuple):
@@ -60,6 +68,7 @@ class Units(NamedTuple):
     row: Array
     variance: Array
     output: Array
+    mean: Array | None
     monitored: Array
 
 
@@ -101,22 +110,32 @@ def units(model: Model, history: History, evidence: Evidence, peaks: Peaks) -> U
     output = jnp.maximum(
         jnp.min(jnp.max(jnp.abs(evidence.output), axis=1)), jnp.minimum(peaks.output, 1)
     )
-    ones = jnp.ones_like(weights)
+    ones, mean, shifted = jnp.ones_like(weights), None, []
+    if evidence.mean is not None:
+        # A bias that wakes rectified units does so with a kink, from a variance of 0.
+        woken = 1e-3 * jnp.clip(model.bias_at(history.time * (1 - 4 * epsilon())), 0, 1) ** 2
+        row, variance, spread = row + woken, variance + woken, jnp.sqrt(jnp.minimum(variance, 1))
+        # Excitation can grow a small mean, so then the spread of x is no excuse.
+        excuse = jnp.where(model.coupling > 0, 1e-6 if is_double() else 0.03, 1)
+        mean = jnp.maximum(jnp.min(jnp.abs(evidence.mean)), jnp.minimum(largest(evidence.mean), 1))
+        mean = mean + excuse * spread + jnp.sqrt(woken) * excuse
+        shifted = [ones * (mean + spread)]
     monitored = [
         row / weights,
         ones * (largest(evidence.monitored[1] * weights) + row / (1 + row)),
         jnp.maximum(history.variance[:, -1:], variance),
+        *shifted,
         *[ones * (largest(history.fields) + unnoticed)] * len(history.fields),
     ]
     output = output + unnoticed / jnp.maximum(jnp.abs(model.feedback_scale), 1)
-    return Units(row / weights, variance, output, jnp.stack(monitored))
+    return Units(row / weights, variance, output, mean, jnp.stack(monitored))
 
 
 def _grown(unit: Units, slopes: Evidence) -> Units:
     """A derivative's errors count against its own size, or that of the value if that is more."""
-    sizes = largest(slopes.rows[-1]), largest(slopes.variance), largest(slopes.output)
+    sizes = jax.tree.map(largest, (slopes.rows[-1], slopes.variance, slopes.output, slopes.mean))
     own = Units(*sizes, jnp.max(jnp.abs(slopes.monitored), axis=(1, 2), keepdims=True))
-    return Units(*(jnp.maximum(*pair) for pair in zip(unit, own, strict=True)))
+    return jax.tree.map(jnp.maximum, unit, own)
 
 
 def _block_error(evidence: Evidence, unit: Units, two_time: Array) -> Array:
@@ -139,6 +158,8 @@ def _block_error(evidence: Evidence, unit: Units, two_time: Array) -> Array:
         error(evidence.output, unit.output, 1, 2),
         learned / unit.output + direct / jnp.maximum(unit.output, activity),
     ]
+    if evidence.mean is not None and unit.mean is not None:
+        errors.append(error(evidence.mean, unit.mean, 1, 2))
     return jnp.max(jnp.array(errors))
 
 

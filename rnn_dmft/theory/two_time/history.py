@@ -1,6 +1,7 @@
 """The past, held in a fixed number of polynomial panels."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,17 +20,19 @@ class History(eqx.Module):
     Attributes:
         edges: where the panels begin and end. The last edge is the present time t.
         row, variance: Δ(t, s) and Δ(s, s).
+        mean: m(s), or None if x has no mean.
         fields: the amplitudes a(s) of the terms' random fields, on a first axis.
         readout: weights on the activities at the nodes, shape (panels * nodes, outputs),
             so that the output at a later time is C(·, s) @ readout.
         output: ŷ(t).
         memory: the learning rule's own part.
-        marginals: the activation's features of Δ(s, s), kept to save computing them again.
+        marginals: the activation's features of each s, kept to save computing them again.
     """
 
     edges: Array
     row: Array
     variance: Array
+    mean: Array | None
     fields: Array
     readout: Array
     output: Array
@@ -39,6 +42,11 @@ class History(eqx.Module):
     @property
     def time(self) -> Array:
         return self.edges[-1]
+
+    @property
+    def law(self) -> tuple[Array, Array | None]:
+        """The variance and the mean of x(s)."""
+        return self.variance, self.mean
 
     def merged(self, first: Array, phi: Activation, rule: Rule) -> "History":
         """The history with panels `first` and `first + 1` projected onto one."""
@@ -66,14 +74,17 @@ class History(eqx.Module):
             )
             return lax.dynamic_update_slice_in_dim(kept, panel, first * nodes, axis)
 
-        pairs = jnp.vstack([pair(self.row), pair(self.variance), pair(self.fields)])
+        pairs = jnp.vstack([*map(pair, jax.tree.leaves((self.row, self.law, self.fields)))])
         projected = (pairs * mass) @ spread / radau(nodes).weights
-        marginal = lax.stop_gradient(phi).marginal(lax.stop_gradient(projected[1]))
+        law = projected[1], None if self.mean is None else projected[2]
+        marginal = lax.stop_gradient(phi).features(*lax.stop_gradient(law))
+        variance, mean = jax.tree.map(replaced, self.law, law)
         return History(
             edges=jnp.where(jnp.arange(panels) <= first, self.edges[:-1], self.edges[1:]),
             row=replaced(self.row, projected[0]),
-            variance=replaced(self.variance, projected[1]),
-            fields=replaced(self.fields, projected[2:]),
+            variance=variance,
+            mean=mean,
+            fields=replaced(self.fields, projected[-len(self.fields) :]),
             readout=fold(self.readout),
             output=self.output,
             memory=rule.compress(self.memory, fold),
@@ -94,6 +105,7 @@ class History(eqx.Module):
             edges=jnp.pad(self.edges, (count, 0), "edge"),
             row=padded(self.row, "constant"),
             variance=padded(self.variance, "edge"),
+            mean=None if self.mean is None else padded(self.mean, "edge"),
             fields=padded(self.fields, "constant"),
             readout=spread(self.readout),
             output=self.output,

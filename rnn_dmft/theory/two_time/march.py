@@ -99,6 +99,8 @@ def _steady(solver: Jet, edge: Jet | None) -> Jet:
     if solver.value.model.initial_variance is not None:
         return solver.rearranged(lambda _: None)
     bulk, own = _bulk(solver), solver.value
+    if not bulk.value.is_simple:  # then its state is not found from the edge
+        edge = bulk.rearranged(lambda _: None)
     return _steady_origin(bulk, _threshold(bulk) if edge is None else edge, own.steady_panels)
 
 
@@ -171,8 +173,18 @@ def _scan(
 def _verdict(solver: TwoTimeSolver, state: State, unfinished: Array) -> Status:
     """The status after a scan, with a check of the kernel at the largest variance so far."""
     phi, variance, status = solver.phi, state.peaks.variance, state.status
-    unresolved = (phi.kernel_error(variance) > 0.1 * solver.tolerance) | is_rough(phi, variance)
-    explained = (status == "invalid") | (status == "diverged")
+
+    def is_unresolved(mean: Array | None) -> Array:
+        wrong = phi.kernel_error(variance, mean) > 0.1 * solver.tolerance
+        return wrong | is_rough(phi, variance, mean)
+
+    if (means := state.peaks.means) is None:
+        unresolved = is_unresolved(None)
+    else:
+        unresolved = jnp.any(jax.vmap(is_unresolved)(jnp.linspace(-means[0], means[1], 5)))
+    explained = (status == "invalid") | (status == "diverged") | (status == "bistable")
+    if not phi.sigmoidal:  # activity on its way to diverging outgrows any series first
+        explained |= unfinished & ~phi.saturates()
     spent = unfinished & (state.work[0] + state.work[1] >= MAX_STEPS)
     status = Status.first(activation_unresolved=unresolved & ~explained).then(status)
     return status.then(Status.first(too_many_steps=spent))

@@ -99,12 +99,13 @@ def _partials(block: Block, guess: Point, size: Array) -> tuple[Array, Array]:
     row, diagonal = guess.covariance[middle], operator.diagonal(guess.covariance)
     # Less covariance and more variance both keep the correlation coefficient below 1.
     shift = 4 * epsilon() ** 0.5 * size
-    rows = phi.marginal(diagonal[middle] + shift * np.array([[0], [1]]))
-    own = (
-        phi.marginal(operator.spread_diagonal(diagonal)[middle])
-        if block.triangular
-        else guess.marginal
-    )
+    swollen, mean = shift * np.array([[0], [1]]), None
+    if block.mean_equation is not None and guess.mean is not None:  # m follows the variance
+        mean = guess.mean[middle]
+        mean += swollen * block.mean_equation.response(diagonal[middle] + shift, mean)
+    rows, own = phi.features(diagonal[middle] + swollen, mean), guess.marginal
+    if block.triangular:
+        own = phi.features(*jax.tree.map(lambda x: x[middle], block.own_law(diagonal, guess.mean)))
     columns = block.marginals(own).reshape(len(rows), 1, -1)
     less = shift + 4 * epsilon() ** 0.5 * jnp.abs(row.ravel())
     shifted = phi.correlate(row.ravel() - less * np.array([[1], [0]]), rows, columns)

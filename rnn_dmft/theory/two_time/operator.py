@@ -46,9 +46,9 @@ class Operator(eqx.Module):
         """A function of s on the block's nodes, at the last panel's. It gains an axis of t."""
         return nodal[..., None, :]
 
-    def spread_diagonal(self, diagonal: Array) -> Array:
-        """`spread` for X(s, s), whose value at the block's start is known as well."""
-        return self.spread(diagonal)
+    def spread_from(self, first: Array, nodal: Array) -> Array:
+        """`spread` for a function whose value at the block's start is known as well."""
+        return self.spread(nodal)
 
     def gather(self, weights: Array) -> Array:
         """Weights on the last panel's nodes, as weights on the block's nodes."""

@@ -60,6 +60,7 @@ class Samples(NamedTuple):
 
     output: Array
     variance: Array
+    mean: Array | None
     row: Array | None
     edges: Array | None
 
@@ -71,8 +72,8 @@ class AtTimes(SaveAt):
         return valid_times(self.ts)
 
     def blank(self, history: History) -> Samples:
-        parts = history.output, history.variance[-1, -1], history.row, history.edges
-        parts = parts if self.rows else (*parts[:2], None, None)
+        law = jax.tree.map(lambda past: past[-1, -1], history.law)
+        parts = history.output, *law, *((history.row, history.edges) if self.rows else (None, None))
         return jax.tree.map(lambda x: jnp.zeros((len(self.ts), *x.shape)), Samples(*parts))
 
     def collect(self, record: Samples, pieces: Piece, watch: Watch) -> Samples:
@@ -90,7 +91,9 @@ class AtTimes(SaveAt):
             weights = basis.reshape(*basis.shape, *[1] * (values.ndim - 2))
             return values[:, 0] + jnp.sum(weights * (values[:, 1:] - values[:, :1]), axis=1)
 
-        new = jax.tree.map(evaluate, Samples(piece.output, piece.variance, piece.covariance, None))
+        new = jax.tree.map(
+            evaluate, Samples(piece.output, piece.variance, piece.mean, piece.covariance, None)
+        )
         if self.rows:  # a triangle's row at t is on nodes that end at t
             new = new._replace(
                 edges=piece.edges.at[:, -1].set(ts) if piece.triangular else piece.edges

@@ -16,7 +16,7 @@ from ...model.model import Model
 from ...numerics.arrays import concrete
 from ...numerics.compiling import compiled, is_plain
 from ...numerics.jets import Jet, differentiated, push, stage
-from ...results import CURVES, Columns, Result, curves, to_dataset
+from ...results import CURVES, Columns, Result, curves, to_dataset, with_means
 from ...status import Status
 from ..driver import Answer, masked
 from .capacity import refuse_impossible, sized
@@ -36,6 +36,7 @@ class Solution(Result):
     Attributes:
         output: ŷ(t), with a last axis only if the target is a vector.
         variance: Δ(t, t), the variance of x.
+        mean, mean_rate: E x and E φ.
         stability: g² E φ'², above 1 in chaos.
         correlation, covariance: C(t, s) and Δ(t, s) on ts × ts, or None without `two_time`.
         blocks: how many time blocks the solver took.
@@ -46,6 +47,8 @@ class Solution(Result):
     ts: Array
     output: Array
     variance: Array
+    mean: Array
+    mean_rate: Array
     stability: Array
     correlation: Array | None
     covariance: Array | None
@@ -73,7 +76,7 @@ class Solution(Result):
         return value
 
     def columns(self) -> Columns:
-        return curves(self, CURVES)
+        return curves(self, with_means(self.model, CURVES))
 
     def to_xarray(self) -> "xarray.Dataset":
         return to_dataset(self, tolerance=float(self.tolerance))
@@ -158,14 +161,18 @@ def _observe(
         samples, ts = jax.tree.map(lambda values: values[:count], (samples, saveat.ts))
         model, variance = solver.model, jnp.maximum(samples.variance, 0)
         output = samples.output.reshape(count, *model.signal.shape)
-        stability = model.gain**2 * solver.phi.mean_square_slope(variance)
+        law = variance, samples.mean
+        stability = model.gain**2 * solver.phi.mean_square_slope(*law)
         correlation = covariance = None
         if saveat.rows:
             covariance = covariance_grid(samples._replace(variance=variance), ts)
-            correlation = solver.phi.kernel(covariance, variance[:, None], variance[None])
+            sides = (side for x in jax.tree.leaves(law) for side in (x[:, None], x[None]))
+            correlation = solver.phi.kernel(covariance, *sides)
         arrays = dict(
             zip(CURVES, (output, variance, stability, correlation, covariance), strict=True)
         )
+        arrays["mean"] = jnp.zeros(count) if samples.mean is None else samples.mean
+        arrays["mean_rate"] = solver.phi.mean(*law)
         verdict = {
             "status": rule_coverage(model).then(status),
             "blocks": work[0],

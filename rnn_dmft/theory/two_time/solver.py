@@ -25,7 +25,6 @@ from ..resolution import (
     default_tolerance,
     finest_tolerance,
 )
-from ..threshold import threshold
 from .start import steady_origin
 from .state import Piece, State
 from .step import first_state, step
@@ -80,7 +79,7 @@ class TwoTimeSolver(eqx.Module):
 
     @property
     def phi(self) -> Activation:
-        return self.resolution.phi(self.model.activation)
+        return self.resolution.phi(self.model.phi)
 
     @property
     def bulk(self) -> Bulk:
@@ -96,7 +95,7 @@ class TwoTimeSolver(eqx.Module):
         """The state at t = 0."""
         origin = None
         if self.model.initial_variance is None:
-            origin = steady_origin(self.bulk, threshold(self.bulk), self.steady_panels)
+            origin = steady_origin(self.bulk, None, self.steady_panels)
         return first_state(Jet(self), Jet(origin))
 
     @compiled

@@ -28,11 +28,12 @@ class Origin(NamedTuple):
     variance: Array
     length: Array
     status: Status
+    mean: Array | None
 
 
-def steady_origin(bulk: Bulk, edge: Threshold, panels: int) -> Origin:
+def steady_origin(bulk: Bulk, edge: Threshold | None, panels: int) -> Origin:
     """The untrained network's stationary autocovariance."""
-    state, points = find_orbit(bulk, edge, bulk.held), radau(block_nodes()).nodes
+    state, points = find_orbit(bulk, bulk.held, edge), radau(block_nodes()).nodes
     # Panels widen with the lag. The oldest is so long that its start is forgotten.
     decay = lax.stop_gradient(jnp.minimum(state.decay_time, 1e6 * bulk.time_constant))
     edges = -np.append(1e9, 24 * np.sinh(np.linspace(3.6, 0, panels)) / np.sinh(3.6))
@@ -40,13 +41,14 @@ def steady_origin(bulk: Bulk, edge: Threshold, panels: int) -> Origin:
     lags[0] = 1e9
     length = jnp.minimum(decay / 2, 5 * bulk.time_constant)  # learning starts with a kink
     row = state.autocovariance(decay * lags)
-    origin = Origin(decay * edges, row, state.variance, length, state.status)
+    origin = Origin(decay * edges, row, state.variance, length, state.status, state.mean)
     if bulk.noise is None or bulk.padding is None:
         return origin
     # Learning would magnify the activity that the padding alone gives a network at rest.
     own, zero = lax.stop_gradient(bulk), jnp.zeros(())
-    padded = (bulk.padding > 0) & (own.with_held(own.activation(zero) ** 2) == 0)
-    padded &= own.gain**2 * own.activation.mean_square_slope(zero) <= 1 + 8 * epsilon()
+    rest = zero if own.bias is None else own.bias
+    padded = (bulk.padding > 0) & (own.with_held(own.activation(rest) ** 2) == 0)
+    padded &= own.gain**2 * own.activation.mean_square_slope(zero, own.bias) <= 1 + 8 * epsilon()
     row, variance = (x - padded * lax.stop_gradient(x) for x in (row, state.variance))
     status = Status.first(faint_noise=padded & (bulk.padding < bulk.noise)).then(state.status)
     return origin._replace(row=row, variance=variance, status=status)
@@ -56,19 +58,23 @@ def gaussian_origin(model: Model, nodes: int) -> Origin:
     """No past: the panels are empty, and the last holds the first instant."""
     variance = jnp.asarray(model.initial_variance)
     length = 1.5 * model.time_constant / jnp.maximum(model.gain, 1)
-    return Origin(jnp.zeros(2), jnp.full((1, nodes), variance), variance, length, Status.first())
+    row, mean = jnp.full((1, nodes), variance), None
+    if model.has_mean:
+        mean, length = jnp.zeros(()), length / (1 + jnp.abs(model.coupling) / 5)
+    return Origin(jnp.zeros(2), row, variance, length, Status.first(), mean)
 
 
 def first_history(model: Model, phi: Activation, origin: Origin) -> History:
     ones, outputs = jnp.ones_like(origin.row), math.prod(model.signal.shape)
-    silence = jnp.zeros(outputs)
+    silence, features = jnp.zeros(outputs), phi.features(origin.variance, origin.mean)
     return History(
         edges=origin.edges,
         row=origin.row,
         variance=origin.variance * ones,
+        mean=None if origin.mean is None else origin.mean * ones,
         fields=model.field_at_rest()[:, None, None] * ones,
         readout=jnp.zeros((ones.size, outputs)),
         output=silence,
         memory=model.rule.theory_memory(ones.size),
-        marginals=Fixed(lax.stop_gradient(phi.marginal(origin.variance))[:, None, None] * ones),
+        marginals=Fixed(lax.stop_gradient(features)[:, None, None] * ones),
     )

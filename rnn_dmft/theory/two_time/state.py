@@ -51,6 +51,7 @@ class Piece(eqx.Module):
         variance: Δ(t, t), of shape (nodes + 1,).
         covariance: Δ(t, s), of shape (nodes + 1, panels + 1, nodes).
         triangular: whether the s of its last panel runs only up to each t, as with noise.
+        mean: m, shaped like the variance, or None if x has no mean.
     """
 
     accepted: Array
@@ -59,6 +60,7 @@ class Piece(eqx.Module):
     variance: Array
     covariance: Array | None
     triangular: bool = eqx.field(static=True)
+    mean: Array | None
 
     @property
     def start(self) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...model.model import Model
+from ...model.model import RUNAWAY, Model
 from ...numerics.arrays import (
     altered,
     epsilon,
@@ -25,8 +25,6 @@ from .state import Piece, State
 
 if TYPE_CHECKING:
     from .solver import TwoTimeSolver
-
-RUNAWAY = 1e12  # the factor by which a variance may outgrow its causes
 
 
 def first_state(solver: Jet, steady: Jet) -> State:
@@ -53,7 +51,7 @@ def first_state(solver: Jet, steady: Jet) -> State:
             jnp.zeros_like(history.output),
             overlap,
         ),
-        peaks=control.Peaks(origin.variance, jnp.zeros(()), origin.variance),
+        peaks=control.Peaks(origin.variance, jnp.zeros(()), origin.variance, _range(origin.mean)),
         work=jnp.zeros(3, jnp.int32),
         status=Status(rule_coverage(model).code).then(origin.status),
     )
@@ -90,7 +88,10 @@ def step(
     outcome = push(conclude, block, one_by_one=True)
     longer, evidence, (guess,) = lax.stop_gradient(outcome.value)
     latest = control.Peaks(
-        evidence.variance[-1], largest(evidence.output), _explained(fixed, longer)
+        evidence.variance[-1],
+        largest(evidence.output),
+        _explained(fixed, longer),
+        _range(evidence.mean),
     )
     peaks = jax.tree.map(jnp.maximum, state.peaks, latest)
     error, losses = control.judge(model, longer, lax.stop_gradient(outcome[1]), peaks, own.two_time)
@@ -103,13 +104,13 @@ def step(
     length = jnp.where(accepted & (growth > 1), jnp.maximum(length, state.length), length)
     stuck = ~accepted & (length < 4 * epsilon() * past.time + 1e-14 * model.time_constant)
     signals = jnp.sum(model.signals.at(fixed.times)) + jnp.sum(evidence.unseen)
+    activity = evidence.variance[-1] + (0 if longer.mean is None else longer.mean[-1, -1] ** 2)
     status = Status.first(
         history_full=accepted & (jnp.min(losses) > own.tolerance) & (longer.time < until),
         negative_pace=fixed.pace is not None and jnp.min(fixed.pace) < -10 * epsilon(),
         hidden_jumps=jnp.isnan(fixed.end),
         signal_not_finite=stuck & ~jnp.isfinite(signals),
-        diverged=accepted
-        & (evidence.variance[-1] > RUNAWAY * jnp.maximum(state.peaks.explained, 1)),
+        diverged=accepted & (activity > RUNAWAY * jnp.maximum(peaks.explained, 1)),
         rounding=accepted & (control.rounding_error(model, longer, evidence) > own.tolerance),
         step_too_small=stuck,
     )
@@ -124,22 +125,34 @@ def step(
     def as_piece(outcome: tuple[History, control.Evidence, Fixed], accepted: Any = None) -> Piece:
         longer, seen, _ = outcome
         return Piece(
-            accepted, longer.edges, seen.output, seen.variance, seen.rows, fixed.triangular
+            accepted,
+            longer.edges,
+            seen.output,
+            seen.variance,
+            seen.rows,
+            fixed.triangular,
+            seen.mean,
         )
 
     piece = altered(outcome.rearranged(as_piece), value=as_piece(outcome.value, accepted))
     return State(past, merging, length, guess, peaks, work, status), piece
 
 
+def _range(mean: Array | None) -> Array | None:
+    return None if mean is None else jnp.stack([jnp.max(-mean), jnp.max(mean)])
+
+
 def _explained(block: Block, history: History) -> Array:
-    """The variance that the target, the inputs and the noise could give."""
+    """The variance that the target, the inputs, the bias and the noise could give."""
     model, outputs = block.model, block.target.shape[1]
     causes = jnp.append(model.feedback_scale * block.target, history.fields[outputs:, -1])
+    if block.mean_equation is not None:
+        causes = jnp.append(causes, block.mean_equation.bias)
     return largest(causes) ** 2 + (0 if model.noise is None else model.noise)
 
 
 def rule_coverage(model: Model) -> Status:
-    """A rule that was written without noise or schedules in mind must not be trusted with them."""
+    """A rule written without triangles or schedules in mind must not be trusted with them."""
     rule, unit = model.rule, jnp.zeros(())
     paced = any(
         term.pace(unit) is not None for term in model.all_terms if term.name != "learning_stop"
@@ -147,6 +160,7 @@ def rule_coverage(model: Model) -> Status:
     return refusal(
         model,
         noise_with_this_rule=model.noise is not None and not rule.takes_triangle,
+        ReLU_with_this_rule=model.activation.kinked and not rule.takes_triangle,
         a_schedule_with_this_rule=paced
         and not rule.takes_pace
         and rule.theory_memory(1) is not None,

@@ -1,4 +1,4 @@
-"""The block operator with white noise, which puts a kink on the diagonal."""
+"""The block operator for white noise or rectified units, which put a kink on the diagonal."""
 
 from collections.abc import Callable
 
@@ -52,9 +52,8 @@ class Triangle(Operator):
     def spread(self, nodal: Array) -> Array:
         return jnp.einsum("ijk,...k->...ij", triangle(self.grid.count).spread, nodal)
 
-    def spread_diagonal(self, diagonal: Array) -> Array:
-        first = self.row[-1, -1]
-        return first + jnp.dot(triangle(self.grid.count).closed_spread[..., 1:], diagonal - first)
+    def spread_from(self, first: Array, nodal: Array) -> Array:
+        return first + jnp.dot(triangle(self.grid.count).closed_spread[..., 1:], nodal - first)
 
     def gather(self, weights: Array) -> Array:
         return jnp.sum(weights[..., None] * triangle(self.grid.count).spread, axis=1)
@@ -66,7 +65,7 @@ class Triangle(Operator):
         rest = source[:, -1] - entering[:, None]
         filtered = entering[:, None] + jnp.sum(self.along_s * rest[:, None], axis=-1)
         diagonal = first + self.along_diagonal @ (filtered[:, -1] + self.noise - first)
-        origin = self.spread_diagonal(diagonal).ravel()
+        origin = self.spread_from(first, diagonal).ravel()
         # Differences from one value keep a constant exact in float32.
         moved = self.along_t @ (filtered.ravel() - first) - self.along_t.sum(axis=1) * (
             origin - first
