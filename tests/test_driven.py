@@ -18,35 +18,37 @@ from helpers import (
 import rnn_dmft as rd
 from rnn_dmft.numerics.collocation import radau
 
-CURVES = {n: e for n, e in reference("driven_two_time").items() if "bias" not in e["model"]}
-STATES = [entry for entry in reference("driven_stationary") if "bias" not in entry["model"]]
+CURVES, STATES = reference("driven_two_time"), reference("driven_stationary")
 MODEL, TS = rd.Model(1.6, 0.2, initial_variance=1.0), np.linspace(0, 30, 10)
 NOISY = MODEL.replace(noise_variance=0.1)
 STEADY = rd.Model(1.7, 0.15, noise_variance=0.1, input=0.2)
+COSTLY = "bias_and_mean_coupling", "sigmoid", "relu_noise"
 PRECISIONS = pytest.mark.parametrize(
     "tolerance", ["float64", pytest.param("float32", marks=pytest.mark.slow)], indirect=True
 )
 
 
 @PRECISIONS
-@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in COSTLY)) for n in CURVES]
+)
 def test_reference_curves(name, tolerance):
     entry = CURVES[name]
     solution = rd.solve(reference_model(entry["model"]), entry["ts"], two_time=True)
-    assert_close(solution.output, entry["output"], tolerance)
-    assert_close(solution.variance, entry["variance"], tolerance)
+    for curve in "output", "variance", "mean", "mean_rate":
+        assert_close(getattr(solution, curve), entry[curve], tolerance)
     assert_close(solution.correlation[-1], entry["correlation_with_last_time"], tolerance)
 
 
 @PRECISIONS
-@pytest.mark.parametrize("entry", STATES, ids=["noise", "input", "plain"])
+@pytest.mark.parametrize("entry", STATES, ids=["noise", "input", "bias", "relu", "plain"])
 def test_reference_states(entry, tolerance):
     model = reference_model(entry["model"])
     assert_close(rd.critical_feedback(model), entry["critical_feedback"], tolerance)
     for expected in entry["states"]:
         state = rd.stationary(model, expected["output"])
-        assert state.chaotic == (expected["lyapunov"] > 0)
-        for name in "variance", "plateau", "lyapunov":
+        assert state.chaotic == (expected.get("lyapunov", -1) > 0)
+        for name in {"variance", "plateau", "mean", "lyapunov"} & expected.keys():
             assert_close(getattr(state, name), expected[name], tolerance)
 
 
@@ -244,12 +246,16 @@ TERMS = {
     "noise_variance": {"noise_variance": 0.1},
     "teacher_forcing": {"teacher_forcing": 0.5},
     "schedule": {"schedule": rd.Steps([20.0], [1, 0.5])},
+    "bias": {"bias": 0.2},
+    "a moving bias": {"bias": rd.Sinusoid(0.5, 10)},
+    "mean_coupling": {"mean_coupling": -1.0},
+    "ReLU": {"activation": rd.ReLU(), "gain": 1.2},
     "Saturating": {"terms": [Saturating(1.0)]},
 }
-UNSTEADY = {"a moving input", "Saturating"}
+UNSTEADY = {"a moving input", "a moving bias", "Saturating"}
 METHODS = {
     "solve": (lambda m: rd.solve(m, TS).output, set()),
-    "crossing_time": (lambda m: rd.crossing_time(m, 0.1, 50), set()),
+    "crossing_time": (lambda m: rd.crossing_time(m, 0.01, 50), set()),
     "stationary": (lambda m: rd.stationary(m).variance, UNSTEADY),
     "critical_feedback": (rd.critical_feedback, UNSTEADY),
     "critical_feedback_scale": (rd.critical_feedback_scale, UNSTEADY),

@@ -69,7 +69,7 @@ def census(bulk: Bulk, static_variance: Array) -> Census:
     roots, rivals = map(jnp.ravel, jax.vmap(search)(rivals))
     found = jax.vmap(partial(balance, bulk))(roots, rivals)
     misfit = found.static_variance - static_variance
-    at_rest = (roots == least) & (jnp.abs(misfit) < least) & (bulk.noise is None)
+    at_rest = (roots == least) & (jnp.abs(misfit) < 2 * least) & (bulk.noise is None)
     # A curve can also jump across, where its mean ceases to exist.
     valid = at_rest | (jnp.abs(misfit) < default_tolerance() * roots)
     index = jnp.argmax(valid)
@@ -104,9 +104,12 @@ def _tabulate(curve: partial, grid: Array) -> tuple[Array, Array]:
         close = jnp.abs(values[1:-1]) < jnp.abs(before - after)
         turns = (before * after < 0) & (values[1:-1] * before < 0) & close
         shift = (before * right**2 + after * left**2) / (2 * (before * right - after * left))
-        return grid, values, grid.at[1:-1].add(jnp.where(turns, shift, 0)), count + 1
+        # The neighbours close in too, or the parabola would keep its bias.
+        moves = 0.75 * (shift + left), shift, 0.75 * (shift - right)
+        moved = sum(jnp.pad(jnp.where(turns, x, 0), (n, 2 - n)) for n, x in enumerate(moves))
+        return grid, values, jnp.sort(grid + moved), count + 1
 
     def going(state: tuple[Array, ...]) -> Array:
-        return jnp.any(state[0] != state[2]) & (state[3] < 4)
+        return jnp.any(state[0] != state[2]) & (state[3] < 6)
 
     return lax.while_loop(going, refine, (0 * grid, 0 * grid, grid, 0))[:2]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..numerics.arrays import epsilon, select
+from ..numerics.arrays import epsilon, select, tiny
 from ..numerics.roots import implicit
 from ..status import Status
 from .bulk import Bulk, depth_rule, fixed_point_variance, is_rough, is_truncated
@@ -143,8 +143,10 @@ def _general_orbit(bulk: Bulk, static_variance: Array) -> Orbit:
     mean = mean_at(variance)
     fall = Fall.of(bulk, jnp.where(found.falls, variance, 1), mean)(log_depth)
     stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance, mean)
+    # The search stays just clear of 0, but rest should be exact.
     variance, mean = jax.tree.map(
-        lambda x: x - found.at_rest * lax.stop_gradient(x), (variance, mean)
+        lambda x: x - lax.stop_gradient(x) * (found.at_rest & (x**2 < 1e4 * tiny())),
+        (variance, mean),
     )
     plateau = jnp.where(found.falls, -variance * jnp.expm1(log_depth), variance)
     gap = jnp.where(found.falls, fall.gap, jnp.maximum(1 - stability, epsilon() ** 2))

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ...model.model import Model
 from ...numerics.arrays import clipped, epsilon, interior, is_double, largest, tiny
-from ...numerics.collocation import interpolation_matrix, radau
+from ...numerics.collocation import interpolation_matrix, radau, to_legendre
 from ...numerics.jets import Jet
 from .block import Block, Point, Readout
 from .history import History, merge_losses
@@ -219,6 +219,19 @@ def caution(model: Model) -> Array | float:
     if model.noise is None:
         return driven
     return jnp.clip(model.noise / 2.5, driven, 20 if is_double() else 6)
+
+
+def cusp_error(model: Model, history: History, evidence: Evidence, tolerance: Array) -> Array:
+    """Rectified noise puts (t - s)^(3/2) into C, whose integrals then lose the length to the 5/2.
+
+    The result is over the tolerance, and to the power that `growth` expects of an error.
+    """
+    row, grid = evidence.monitored[1, -1], radau(history.row.shape[1])
+    cusp, tail = (1 - grid.nodes) ** 1.5, to_legendre(grid.nodes)[-1]
+    missed = abs((grid.weights @ cusp - 0.4) / (tail @ cusp)) * jnp.abs(jnp.dot(tail, row))
+    width = (history.time - history.edges[-2]) / model.time_constant
+    size = row[-1] + 1e-3 * evidence.variance[-1] + tiny()
+    return (3 * width * missed / (size * tolerance)) ** ((grid.count - 1) / 2.5)
 
 
 def rounding_error(model: Model, history: History, evidence: Evidence) -> Array:

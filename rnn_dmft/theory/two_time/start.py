@@ -36,7 +36,7 @@ def steady_origin(bulk: Bulk, edge: Threshold | None, panels: int) -> Origin:
     state, points = find_orbit(bulk, bulk.held, edge), radau(block_nodes()).nodes
     # Panels widen with the lag. The oldest is so long that its start is forgotten.
     decay = lax.stop_gradient(jnp.minimum(state.decay_time, 1e6 * bulk.time_constant))
-    edges = -np.append(1e9, 24 * np.sinh(np.linspace(3.6, 0, panels)) / np.sinh(3.6))
+    edges = np.append(-1e9, 24 * np.sinh(np.linspace(-3.6, 0, panels)) / np.sinh(3.6))
     lags = -(edges[:-1, None] * (1 - points) + edges[1:, None] * points)
     lags[0] = 1e9
     length = jnp.minimum(decay / 2, 5 * bulk.time_constant)  # learning starts with a kink

@@ -95,7 +95,10 @@ def step(
     )
     peaks = jax.tree.map(jnp.maximum, state.peaks, latest)
     error, losses = control.judge(model, longer, lax.stop_gradient(outcome[1]), peaks, own.two_time)
-    error = jnp.where(found.converged, control.caution(model) * error / tolerance, jnp.inf)
+    error = control.caution(model) * error / tolerance
+    if model.activation.kinked and model.noise is not None:
+        error = jnp.maximum(error, control.cusp_error(model, longer, evidence, tolerance))
+    error = jnp.where(found.converged, error, jnp.inf)
     accepted = error <= 1
 
     growth = control.growth(model, error, found.effort, own.nodes)
