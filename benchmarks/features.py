@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,10 +14,16 @@ from .measure import Settings, best_time, table, unit
 
 BASE = rd.Model(1.6, 0.2, 1.2, initial_variance=0.7)
 STEADY = rd.Model(1.3)
+INHIBITED = rd.Model(1.7, 0.1, activation=rd.ReLU(), bias=1, mean_coupling=-5, initial_variance=0.6)
 
 
 def solving(duration: float, times: int = 101, two_time: bool = False, **changes: Any) -> Callable:
     return partial(rd.solve, BASE.replace(**changes), np.linspace(0, duration, times), two_time)
+
+
+def rectified(duration: float, coupling: float, **changes: Any) -> Callable:
+    model = INHIBITED.replace(mean_coupling=coupling, bias=-coupling / 5, **changes)
+    return partial(rd.solve, model, np.linspace(0, duration, 101))
 
 
 def table_target(kind: type, count: int, duration: float, extra: int) -> Callable:
@@ -87,6 +94,19 @@ def features() -> dict[str, list[Callable]]:
         "noisy stationary state: gain 1.3, 4": [
             partial(rd.stationary, rd.Model(g, noise_variance=0.1), 0.1) for g in (1.3, 4)
         ],
+        "ReLU, inhibition -5: duration 60, 400": [rectified(t, -5) for t in (60, 400)],
+        "ReLU, inhibition -100: duration 60, 400": [rectified(t, -100) for t in (60, 400)],
+        "ReLU from the steady start, rate 0.01: duration 60, 400": [
+            rectified(t, -5, initial_variance=None, learning_rate=0.01) for t in (60, 400)
+        ],
+        "ReLU with noise 0.05: duration 60, 400": [
+            rectified(t, -5, noise_variance=0.05) for t in (60, 400)
+        ],
+        "stationary state with a mean: ReLU, softplus": [
+            partial(rd.stationary, INHIBITED.replace(activation=phi))
+            for phi in (rd.ReLU(), jax.nn.softplus)
+        ],
+        "tanh with a bias: duration 60, 400": [solving(t, bias=0.4) for t in (60, 400)],
         "periodic input: 2, 20 periods": [solving(25 * n, input=wave) for n in (2, 20)],
         "schedule: 1, 8 episodes": [
             solving(40 * n, schedule=rd.Steps(20.0 * np.arange(1, 2 * n), [1, 0] * n))

@@ -217,3 +217,17 @@ def test_a_second_run_compiles_nothing(tmp_path):
     assert "PERSISTENT COMPILATION CACHE MISS" in first.stderr
     assert "PERSISTENT COMPILATION CACHE MISS" not in second.stderr
     assert first.stdout == second.stdout
+
+
+def test_rectified_networks_from_flags_and_files(run, tmp_path):
+    (tmp_path / "sweep.toml").write_text(
+        'function = "critical_feedback"\n[model]\ngain = 1.7\nactivation = "relu"\n'
+        "[grid]\nbias = [1, 2]\nmean_coupling = [-5]"
+    )
+    run("sweep sweep.toml -o levels.csv")
+    assert_close(csv("levels.csv")["critical_feedback"], [0.675217054, 1.350434108], 1e-6)
+    flags = "--gain 1.7 --learning-rate 0.1 --activation relu --bias 1 --mean-coupling -5"
+    assert "mean_rate" in run(f"solve {flags} --initial-variance 0.6 --duration 60 -o curve.csv")
+    assert_close(
+        csv("curve.csv")["mean"][-1], reference("driven_two_time")["relu"]["mean"][-1], 1e-6
+    )

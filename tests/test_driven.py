@@ -380,6 +380,18 @@ def test_a_jump_that_falls_on_another_signals_sample_keeps_its_derivative():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("noise", [None, 0.1])
+def test_a_stop_that_falls_on_a_jump_has_its_own_derivative(noise):
+    def output(times):
+        cue = rd.Steps(times[:1], [0.0, 1.0])
+        model = MODEL.replace(input=cue, learning_stop=times[1], noise_variance=noise)
+        return rd.solve(model, [15.0]).output[0]
+
+    together, apart = (jax.grad(output)(jnp.array([5.0, 5 - gap])) for gap in (0, 1e-6))
+    assert_close(together, apart, 1e-6)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [10.0, 100.0, 1000.0])
 def test_strong_noise_keeps_its_stationary_variance(noise):
     model = rd.Model(2.0, 0.0, noise_variance=noise, activation=rd.Erf(), time_constant=30.0)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..checks import FINITE, FRACTION, MOMENT, NON_NEGATIVE, POSITIVE
-from ..numerics.arrays import describe, working_dtype
+from ..numerics.arrays import describe, epsilon, working_dtype
 from .activations.base import Activation
 from .activations.relu import ReLU
 from .activations.smooth import Smooth
@@ -207,6 +207,9 @@ class Model(Parameterised):
     def all_terms(self) -> tuple[Term, ...]:
         """The terms of the equation that this model has."""
         scale, forcing, stop = self.feedback_scale, self.teacher_forcing, self.learning_stop
+        if stop is not None and self.is_moving:
+            # A stop that falls on a jump goes just before it, so that each has its own derivative.
+            stop = stop * (1 - 10 * epsilon() * jnp.any(self.signals.breaks() == stop))
         feedback = Feedback(scale) if forcing is None else ForcedFeedback(scale, forcing, stop)
         optional = {
             LearningStop: stop,
