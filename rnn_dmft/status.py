@@ -69,6 +69,10 @@ MESSAGES = {
         "the noise that alone stirs this network is too faint to follow; keep noise_variance above "
         "1e-14 in float64 and 1e-9 in float32"
     ),
+    "no_onset": (
+        "as the gain rises the calm state is lost before it turns chaotic; sweep rd.stationary "
+        "over the gain to see where"
+    ),
 }
 NAMES = tuple(MESSAGES)
 ANSWERS = 3  # the first entries are answers, the rest failures

@@ -8,6 +8,8 @@ import jax
 import matplotlib
 import pytest
 
+# Most of the run is compilation. This level takes a fifth off it, and its code is nearly as fast.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 matplotlib.use("Agg")
 jax.config.update("jax_enable_x64", True)
 # A run started in the background ignores Ctrl-C, and so would the tests that send it.
@@ -15,7 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
-    # Most of the run is compilation, so its workers and subprocesses share one fresh cache.
+    # Workers and subprocesses share one fresh cache.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -290,10 +290,55 @@ def test_networks_follow_the_theory_and_would_not_follow_a_wrong_one(changes):
     assert worst() < 4.5 and worst(mean_coupling=1.2 * model.mean_coupling) > 8
 
 
-def test_the_phase_diagram_marks_where_activity_diverges():
-    ax = rd.plot.phase_diagram(STEADY.replace(mean_coupling=-1), np.linspace(1, 3, 9))
-    assert "diverging" in ax.get_legend_handles_labels()[1]
-    assert ax.lines[0].get_ydata()[0] == 0 < ax.lines[0].get_ydata()[2]
+def test_the_phase_diagram_shows_chaos_and_divergence_that_feedback_causes():
+    model, gains = STEADY.replace(bias=-1), np.array([1.2, 3, 6])
+    ax = rd.plot.phase_diagram(model, gains)
+    names = [patch.get_label() for patch in ax.patches]
+    for column, gain in enumerate(gains):
+        for row in 0, 100, 399:
+            state = rd.stationary(model.replace(gain=gain), 1.25 * row / 399, throw=False)
+            name = "diverging" if not state.ok else "chaotic" if state.chaotic else "fixed point"
+            assert ax.collections[names.index(name)].get_array()[row, column]
+    assert names == ["chaotic", "fixed point", "diverging"]
+
+
+@pytest.mark.parametrize(("gain", "rate"), [(1.0, 0), (2.2, 0.1), (2.4, 0)])
+def test_rectifiers_that_fall_silent_stay_silent(gain, rate):
+    model = MODEL.replace(gain=gain, bias=0, learning_rate=rate, initial_variance=1)
+    solution = rd.solve(model, 100 + 300 * TS)
+    assert_close([solution.variance, solution.output, solution.mean], 0, 1e-9)
+    assert solution.blocks < 100
+
+
+def test_the_critical_gain_is_that_of_the_state_that_the_network_is_in():
+    assert rd.critical_gain(STEADY.replace(mean_coupling=0)) == approx(np.sqrt(2), abs=1e-7)
+    assert rd.critical_gain(STEADY.replace(bias=-1, target=0)) == np.inf
+    with pytest.raises(rd.SolverError, match="no_onset"):
+        rd.critical_gain(STEADY.replace(bias=-1, mean_coupling=0.5))
+
+
+def test_rest_without_a_bias_keeps_its_share_of_active_units():
+    level = optimize.brentq(lambda h: h + 5 * rate(h, 1), -2, 0)
+    state = rd.stationary(STEADY.replace(bias=0))
+    assert_close(state.lyapunov, 1.7 * np.sqrt(stats.norm.cdf(level)) - 1, 1e-6)
+
+
+def test_a_large_but_bounded_mean_is_no_divergence():
+    model = MODEL.replace(gain=0, learning_rate=0.01, mean_coupling=0.995, feedback_scale=0)
+    runs = rd.simulate(model, [0, 400], size=20, key=KEY)
+    assert_close(runs.mean[0, -1], 200 * (1 - np.exp(-2)), 1e-2)
+
+
+@pytest.mark.slow
+def test_gradients_where_there_is_no_chaos():
+    @jax.grad
+    def gradient(model):
+        state = rd.stationary(model, model.target)
+        return state.variance + state.mean + state.lyapunov + rd.critical_feedback(model)
+
+    silent = gradient(STEADY.replace(gain=1.2, bias=-1, target=0))
+    assert_close([silent.gain, silent.bias, silent.mean_coupling], [0, 1, 0], 1e-9)
+    assert_close(gradient(STEADY.replace(gain=0, mean_coupling=0)).target, 2, 1e-9)
 
 
 @pytest.mark.parametrize(

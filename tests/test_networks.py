@@ -268,7 +268,7 @@ def test_rectified_units_rest_below_the_critical_gain_and_diverge_above_it():
     model, settings = rd.Model(1.3, 0.1, activation=jax.nn.relu), SMALL | {"size": 200}
     runs = rd.simulate(model, [0, 1000], **settings)
     assert not np.any(runs.variance) and re.search("at rest.*initial_variance=", repr(runs))
-    with pytest.raises(rd.SolverError, match="diverged.*no steady start"):
+    with pytest.raises(rd.SolverError, match="diverged.*no single steady start"):
         rd.simulate(model.replace(gain=1.6), [0, 1000], **settings)
     model = model.replace(gain=2.0, initial_variance=1.0)
     for rate in 0.0, 0.1:

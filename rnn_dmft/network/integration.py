@@ -39,6 +39,7 @@ class Problem(NamedTuple):
     ts: Array
     accuracy: Accuracy
     noise_key: Array | None
+    unbounded: Array
 
 
 class Progress(NamedTuple):
@@ -178,7 +179,7 @@ def _rows(seen: Observation, like: Observation) -> list[Any]:
 
 
 def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progress:
-    (ensemble, ts, accuracy, _), start = problem, now.time
+    (ensemble, ts, accuracy, *_), start = problem, now.time
     model, (term, solver, controller) = ensemble.model, _method(problem, kind)
     last = len(ts) - 1
     # A first step far longer than the time to learn could overflow.
@@ -233,7 +234,9 @@ def _step(problem: Problem, now: Progress, kind: str, loop: Callable) -> Progres
         (now.trials, start, now.jumped, now.solver_state, now.speed),
     )
     stuck = ~kept & ~((proposed > 1e-9 * model.time_constant) & (start + proposed < end))
-    fixed = lax.stop_gradient((ensemble, trials, now.scale, proposed))
+    # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
+    collapsing = problem.unbounded & (proposed < 0.01 * model.time_constant)
+    fixed = lax.stop_gradient((ensemble, trials, now.scale, collapsing))
     scale, status = _verdict(*fixed, inside, stuck)
     if model.schedule is not None or model.terms is not None:
         negative = negative_pace(*lax.stop_gradient((model, start, end)))
@@ -263,7 +266,7 @@ def _verdict(
     ensemble: Ensemble,
     trials: Trial,
     scale: Array,
-    length: Array,
+    collapsing: Array,
     times: tuple[Array, Array],
     stuck: Array,
 ) -> tuple[Array, Status]:
@@ -273,8 +276,7 @@ def _verdict(
     drive = jnp.sum(model.field(Moment(times[0], target, target)) ** 2)
     drive = drive + model.bias_at(times[0]) ** 2 if model.has_mean else drive
     scale = jnp.fmax(scale, drive if model.noise is None else drive + model.noise)
-    # Learning grows stiffer with the activity, so the steps would collapse long before overflow.
-    most = jnp.where(length < 0.01 * model.time_constant, STIFF_RUNAWAY, RUNAWAY)
+    most = jnp.where(collapsing, STIFF_RUNAWAY, RUNAWAY)
     return scale, Status.first(
         hidden_jumps=jnp.isnan(times[1]),
         signal_not_finite=stuck & ~jnp.all(jnp.isfinite(signals)),

@@ -101,7 +101,8 @@ def simulate(
             first, last = np.asarray(times)[[0, -1]] * [2, 1]
             bar.update(int(100 * (time - first) / (last - first + 1e-300)) - bar.n)
 
-        state, pages = integrate(Problem(ensemble, times, accuracy, noise_key), state, report)
+        problem = Problem(ensemble, times, accuracy, noise_key, start.unbounded)
+        state, pages = integrate(problem, state, report)
 
     runs = _collect(model, ts, start, state._replace(page=None), two_time, keep_states)
     networks = {"ensemble": ensemble, "final_states": state.trials.state}
@@ -174,7 +175,7 @@ def _set_up(
         diverged=~start.exists,
         too_many_steps=steps > _most_steps(),
     )
-    problem = Problem(ensemble, times, accuracy, noise_key)
+    problem = Problem(ensemble, times, accuracy, noise_key, start.unbounded)
     return (
         own,
         times,

@@ -19,7 +19,7 @@ from ..model.model import Model
 from ..model.terms.base import Moment
 from ..numerics.arrays import epsilon, table
 from ..theory.bulk import Bulk
-from ..theory.census import census
+from ..theory.census import census, runs_away
 from ..theory.orbit_search import find_orbit
 from ..theory.resolution import Resolution, default_tolerance
 
@@ -38,6 +38,7 @@ class Start(NamedTuple):
             that is not chaotic.
         exists: false for the steady start of a network that grows without bound.
         several: true for the steady start of a network that has more than one state.
+        unbounded: whether activity that is large enough is sure to grow for ever.
     """
 
     variance: Array
@@ -46,6 +47,7 @@ class Start(NamedTuple):
     least_speed: Array
     exists: Array
     several: Array
+    unbounded: Array
 
 
 def find_start(model: Model, size: int) -> Start:
@@ -60,13 +62,14 @@ def find_start(model: Model, size: int) -> Start:
         variance, chaotic, rate, exists = _steady_state(fixed)
         if not model.activation.sigmoidal and model.initial_variance is None:
             several = census(bulk, bulk.with_held(0)).several
+    unbounded = jnp.array(False) if model.activation.sigmoidal else runs_away(bulk)
     least_speed = jnp.where(chaotic, 0.01 * variance * rate / fixed.time_constant**2, jnp.inf)
     if model.initial_variance is not None:
-        anyway = jnp.array(True), jnp.array(False)
+        anyway = jnp.array(True), jnp.array(False), unbounded
         return Start(model.initial_variance, 0.0, jnp.zeros(()), least_speed, *anyway)
     # The memory of the draw fades over the square of the decay time, in time constants.
     warm_up = jnp.where(variance > 0, fixed.time_constant * (20 + 4 / jnp.fmax(rate, 1 / size)), 0)
-    return Start(variance, mean, warm_up, least_speed, exists, several)
+    return Start(variance, mean, warm_up, least_speed, exists, several, unbounded)
 
 
 def least_variance(model: Model, start: Start, duration: Array) -> Array:

@@ -51,7 +51,7 @@ def _known_plain(plain: bool) -> Iterator[None]:
 
 @functools.cache
 def _quick_options() -> dict[str, Any]:
-    """XLA's older CPU emitters compile in two thirds of the time, and their code is as fast."""
+    """XLA's older CPU emitters compile in two thirds of the time, and their loops are as fast."""
     options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
     try:
         jax.jit(lambda: 0, compiler_options=options)()
@@ -60,12 +60,17 @@ def _quick_options() -> dict[str, Any]:
     return options
 
 
-def compiled(function: Callable[Arguments, Tree], **options: Any) -> Callable[Arguments, Tree]:
-    """`jax.jit` with exact contractions. Only an outermost `jit` may choose XLA's options."""
+def compiled(
+    function: Callable[Arguments, Tree], quick: bool = True, **options: Any
+) -> Callable[Arguments, Tree]:
+    """`jax.jit` with exact contractions. Only an outermost `jit` may choose XLA's options.
+
+    Without `quick` it keeps XLA's own, under which large batches of orbits run twice as fast.
+    """
     exact = _known_plain(False)(full_precision(function))
     inner = jax.jit(exact, **options)
     outermost = functools.cache(
-        lambda: jax.jit(exact, compiler_options=_quick_options(), **options)
+        lambda: jax.jit(exact, compiler_options=_quick_options() if quick else None, **options)
     )
 
     @functools.wraps(function)

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 
 from ..checks import FINITE, NON_NEGATIVE, POSITIVE, as_numbers
-from ..model.model import Model, as_model
-from ..status import Status, listening
+from ..model.model import Model, as_model, in_working_precision
+from ..theory.bulk import Bulk
+from ..theory.census import survey
 from ..theory.critical import critical_feedback, critical_gain
 from ..theory.quasi_static import incubation_time
+from ..theory.resolution import Resolution, default_tolerance
 from ..theory.stationary import stationary
 from ..theory.times import critical_time
 from . import style
@@ -48,7 +50,7 @@ def potential(model: Model, outputs: Sequence[float] | None = None, ax: Axes | N
 def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Axes:
     """Chaos and fixed points in the plane of gain and output, with the model's path up it.
 
-    Gains at which the activity diverges, or at which several states coexist, are marked as such.
+    Where the activity diverges, or several states coexist, that is marked too.
     """
     gain, ax = float(as_model(model).gain), style.axes(ax)
     size = float(np.linalg.norm(model.constant_target("phase_diagram")))
@@ -57,19 +59,34 @@ def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Ax
         ends = np.array(ends)[np.isfinite(ends)]
         gains = np.linspace(0.8 * ends.min(), 1.15 * ends.max(), 200)
     gains = np.sort(as_numbers("gains", gains, NON_NEGATIVE, (1,)))
-    with listening() as verdicts:
-        levels = np.array([critical_feedback(model.replace(gain=value)) for value in gains])
-    status = Status(jnp.array([verdict.code for verdict in verdicts]))
-    regions = {"diverged": ("diverging", style.PALE), "bistable": ("several states", style.PURPLE)}
-    Status(status.code[~np.isin(status.name, list(regions))]).check()
+    models = [model.replace(gain=value) for value in gains]
+    levels = np.array([critical_feedback(each, throw=False) for each in models])
+    if np.isnan(levels).all():
+        critical_feedback(models[0])  # raises the reason
     top = 1.25 * size or np.max(levels[np.isfinite(levels)], initial=0) or 1
-    edge, calm = np.minimum(levels, top), "fixed point" if model.noise is None else "not chaotic"
-    ax.fill_between(gains, 0, edge, color=style.ORANGE, alpha=0.3, linewidth=0, label="chaotic")
-    ax.fill_between(gains, edge, top, color=style.SKY, alpha=0.2, linewidth=0, label=calm)
-    for name, (text, colour) in regions.items():
-        if (inside := status.name == name).any():
-            inside = np.convolve(inside, np.ones(3))[1:-1] > 0  # up to the last gain with a state
-            ax.fill_between(gains, 0, top, inside, color=colour, alpha=0.5, linewidth=0, label=text)
+    outputs = np.linspace(0, top, 400)
+    bulks = [
+        Bulk.of(in_working_precision(each), Resolution(default_tolerance())) for each in models
+    ]
+    fields = bulks[0].with_held((model.feedback_scale * outputs) ** 2)
+    counts, chaotic = np.transpose([survey(bulk, fields) for bulk in bulks], (1, 2, 0))
+    for text, colour, alpha, inside in (
+        ("chaotic", style.ORANGE, 0.3, (counts == 1) & (chaotic == 1)),
+        (
+            "fixed point" if model.noise is None else "not chaotic",
+            style.SKY,
+            0.2,
+            (counts == 1) & (chaotic == 0),
+        ),
+        ("several states", style.PURPLE, 0.4, counts > 1),
+        ("diverging", style.GREY, 0.3, counts == 0),
+    ):
+        if inside.any():
+            cells = np.ma.masked_array(inside, ~inside)
+            ax.pcolormesh(
+                gains, outputs, cells, cmap=ListedColormap([colour]), alpha=alpha, rasterized=True
+            )
+            ax.fill([], [], color=colour, alpha=alpha, linewidth=0, label=text)
     ax.plot(gains, levels, color=style.BLUE, label=r"$\hat y_c$")
     ax.plot([gain, gain], [0, size], color=style.GREY, marker="^", markevery=[1], label="learning")
     ax.set(xlabel=style.label("gain"), ylabel=r"output $|\hat y|$", ylim=(0, top))

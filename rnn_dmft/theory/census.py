@@ -13,10 +13,11 @@ import numpy as np
 from jax import Array, lax
 
 from ..numerics.arrays import is_double, table, tiny
+from ..numerics.compiling import compiled
 from ..numerics.roots import interpolated_root
 from ..status import Status
 from .bulk import Bulk, is_rough, is_truncated
-from .fall import balance
+from .fall import balance, frozen_field
 from .resolution import default_tolerance
 
 
@@ -44,7 +45,7 @@ def variances() -> np.ndarray:
 
 def census(bulk: Bulk, static_variance: Array) -> Census:
     bulk, static_variance = lax.stop_gradient((bulk, static_variance))
-    least = 4 * tiny() if bulk.noise is None else bulk.noise / 2
+    least = _least(bulk)
 
     def surplus(variance: Array, rival: Array) -> Array:
         return balance(bulk, variance, rival).static_variance - static_variance
@@ -65,8 +66,7 @@ def census(bulk: Bulk, static_variance: Array) -> Census:
             cells = jnp.where(silent[:, None] & (bulk.noise is None), least, cells)
         return jax.vmap(partial(interpolated_root, curve))(*cells.T), jnp.full(len(cells), rival)
 
-    rivals = jnp.array([False] if bulk.coupling is None else [False, True])
-    roots, rivals = map(jnp.ravel, jax.vmap(search)(rivals))
+    roots, rivals = map(jnp.ravel, jax.vmap(search)(_rivals(bulk)))
     found = jax.vmap(partial(balance, bulk))(roots, rivals)
     misfit = found.static_variance - static_variance
     at_rest = (roots == least) & (jnp.abs(misfit) < 2 * least) & (bulk.noise is None)
@@ -90,6 +90,44 @@ def census(bulk: Bulk, static_variance: Array) -> Census:
     log_depth = jnp.where(falls, state.log_depth, 0)
     flags = falls, falls & state.chaotic, state.excess, at_rest[index], several, exists
     return Census(variance, state.mean, log_depth, *flags, status)
+
+
+def runs_away(bulk: Bulk) -> Array:
+    """Whether activity that is large enough grows without bound."""
+    return ~(
+        balance(lax.stop_gradient(bulk), jnp.array(1e10), jnp.array(False)).static_variance > 0
+    )
+
+
+@compiled
+def survey(bulk: Bulk, static_variances: Array) -> tuple[Array, Array]:
+    """The number of states under each field, and whether any is chaotic, fit for a picture."""
+    coarse = variances()[1:]
+    grid = np.interp(np.arange(3 * len(coarse)) / 3, np.arange(len(coarse)), np.log(coarse))
+    grid = jnp.maximum(np.append(0, np.exp(grid)), _least(bulk))
+    along = jax.vmap(partial(balance, bulk), (0, None))
+    curves = jax.vmap(along, (None, 0))(grid, _rivals(bulk))
+    surplus = curves.static_variance - static_variances[:, None, None]
+    below = (surplus < 0).at[..., 0].set(True)
+    rises = below[..., :-1] & (surplus[..., 1:] >= 0)
+    if curves.mean is not None:  # the rival counts only where it is another state
+        apart = jnp.abs(curves.mean[1] - curves.mean[0]) > 0.01 * jnp.abs(curves.mean[0]) + 1e-6
+        rises &= jnp.stack([jnp.ones_like(apart[1:]), apart[:-1] & apart[1:]])
+    margin = curves.excess
+    if bulk.noise is not None:
+        margin = curves.static_variance - frozen_field(bulk, grid + 0 * margin, curves.mean)
+    place = jnp.clip(-surplus[..., :-1] / jnp.diff(surplus), 0, 1)
+    chaotic = rises & (margin[:, :-1] + place * jnp.diff(margin) > 0)
+    return jnp.sum(rises, axis=(1, 2)), jnp.any(chaotic, axis=(1, 2))
+
+
+def _least(bulk: Bulk) -> Array | float:
+    """A variance below that of any state but rest."""
+    return 4 * tiny() if bulk.noise is None else bulk.noise / 2
+
+
+def _rivals(bulk: Bulk) -> Array:
+    return jnp.array([False] if bulk.coupling is None else [False, True])
 
 
 def _tabulate(curve: partial, grid: Array) -> tuple[Array, Array]:

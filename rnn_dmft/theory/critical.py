@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.model import Model, as_model
-from ..numerics.arrays import altered, norm, ratio
+from ..numerics.arrays import altered, norm, ratio, select
 from ..numerics.compiling import compiled
 from ..numerics.roots import bracketed_root
 from ..status import Status
@@ -15,7 +15,7 @@ from .bulk import VARIANCES, Bulk, static_coverage
 from .census import census
 from .driver import Answer, attempt, masked
 from .fall import frozen_field
-from .resolution import Resolution
+from .resolution import Resolution, default_tolerance
 from .threshold import critical_field, is_unresolved, onset, threshold
 
 
@@ -76,6 +76,18 @@ def _critical_gain(model: Model, resolution: Resolution, target: Array) -> Answe
         unit, huge = altered(bulk, gain=jnp.ones(())), jnp.where(endless, 1e18, variance)
         limit = jax.lax.rsqrt(1 - frozen_field(unit, huge, bulk.mean(huge)) / huge + ~endless)
         gain = jnp.where(endless, limit, gain)
-        just_below = census(altered(bulk, gain=0.999 * gain), static_variance)
-        status = status.then(Status.first(bistable=just_below.several, diverged=~just_below.exists))
+        # Without a field, rectifiers under a negative bias are silent whatever the gain.
+        rest = jnp.zeros(()) if bulk.bias is None else bulk.bias
+        silent = (rest < 0) & (bulk.activation(rest) == 0) & (bulk.activation.slope(rest) == 0)
+        silent &= (static_variance == 0) & (bulk.noise is None)
+        status = status.then(select(silent, Status.first(), _confirm(bulk, gain, static_variance)))
+        gain = jnp.where(silent, jnp.inf, gain)
     return Answer(masked(status, gain, model), status)
+
+
+def _confirm(bulk: Bulk, gain: Array, static_variance: Array) -> Status:
+    """Whether a single calm state lasts up to this gain, and no further."""
+    gains = gain * (1 + default_tolerance() ** 0.7 * jnp.array([-1, 1]))
+    states = jax.vmap(lambda gain: census(altered(bulk, gain=gain), static_variance))(gains)
+    calm = states.exists & ~states.chaotic
+    return Status.first(bistable=states.several[0], no_onset=~calm[0] | calm[1])

@@ -73,7 +73,7 @@ class Orbit(eqx.Module):
 
     Attributes:
         variance, plateau: Δ₀ and Δ∞, which are equal at a fixed point.
-        stability: g² E φ'².
+        square_slope: E φ'².
         decay_time: τ / √(-V''(Δ∞)), over which Δ - Δ∞ falls by e at long lags.
         third: V''' at the nodes, scaled so that V''(θ) = -1 + ∫ third dθ.
         speed: -dθ/dτ at lag 0, per decay time; None without noise.
@@ -83,7 +83,7 @@ class Orbit(eqx.Module):
     chaotic: Array
     variance: Array
     plateau: Array
-    stability: Array
+    square_slope: Array
     decay_time: Array
     third: Array
     speed: Array | None

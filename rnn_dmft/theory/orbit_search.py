@@ -42,8 +42,10 @@ def orbit_from_edge(bulk: Bulk, edge: Threshold, static_variance: Array | None) 
     curvature = weights @ ((1 - theta) ** 2 * third)  # -V''(Δ∞) / depth
 
     variance, plateau = jnp.where(chaotic, variance, frozen), jnp.where(chaotic, plateau, frozen)
-    stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance)
-    gap = jnp.where(chaotic, depth * curvature, jnp.maximum(1 - stability, epsilon() ** 2))
+    slope = bulk.phi.mean_square_slope(variance)
+    gap = jnp.where(
+        chaotic, depth * curvature, jnp.maximum(1 - bulk.gain**2 * slope, epsilon() ** 2)
+    )
     third = jnp.where(chaotic, third / curvature, 3)  # a cubic stands in at a fixed point
     unresolved, rough = is_truncated(bulk, variance), is_rough(bulk.phi, variance)
     status = Status.first(
@@ -51,7 +53,7 @@ def orbit_from_edge(bulk: Bulk, edge: Threshold, static_variance: Array | None) 
         not_converged=chaotic & ~(converged & jnp.all(tables().difference @ third > 0)),
     )
     decay_time, status = bulk.time_constant * lax.rsqrt(gap), edge.status.then(status)
-    return Orbit(chaotic, variance, plateau, stability, decay_time, third, None, status)
+    return Orbit(chaotic, variance, plateau, slope, decay_time, third, None, status)
 
 
 def _third(bulk: Bulk, variance: Array, drop: Array | float, span: Array) -> Array:
@@ -142,17 +144,17 @@ def _general_orbit(bulk: Bulk, static_variance: Array) -> Orbit:
     variance, log_depth = _implicit_pair(conditions, jnp.stack([found.variance, found.log_depth]))
     mean = mean_at(variance)
     fall = Fall.of(bulk, jnp.where(found.falls, variance, 1), mean)(log_depth)
-    stability = bulk.gain**2 * bulk.phi.mean_square_slope(variance, mean)
+    slope = bulk.phi.mean_square_slope(variance, mean)
     # The search stays just clear of 0, but rest should be exact.
     variance, mean = jax.tree.map(
         lambda x: x - lax.stop_gradient(x) * (found.at_rest & (x**2 < 1e4 * tiny())),
         (variance, mean),
     )
     plateau = jnp.where(found.falls, -variance * jnp.expm1(log_depth), variance)
-    gap = jnp.where(found.falls, fall.gap, jnp.maximum(1 - stability, epsilon() ** 2))
-    third = jnp.where(found.falls, fall.third / fall.gap, 3)
+    gap = jnp.where(found.falls, fall.gap, jnp.maximum(1 - bulk.gain**2 * slope, epsilon() ** 2))
+    third = jnp.where(found.falls, fall.third / gap, 3)
     speed = None if bulk.noise is None else jnp.sqrt(fall.kick / gap)
     decay_time = bulk.time_constant * lax.rsqrt(gap)
     return Orbit(
-        found.chaotic, variance, plateau, stability, decay_time, third, speed, found.status, mean
+        found.chaotic, variance, plateau, slope, decay_time, third, speed, found.status, mean
     )

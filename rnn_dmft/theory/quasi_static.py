@@ -85,7 +85,7 @@ def quasi_static(
     return altered(result, ts=ts)  # known times stay known under jit
 
 
-@partial(compiled, static_argnums=(1, 3))
+@partial(compiled, quick=False, static_argnums=(1, 3))
 def _quasi_static(model: Model, resolution: Resolution, ts: Array, two_time: bool) -> QuasiStatic:
     bulk = Bulk.plain(model, resolution)
     edge, target = threshold(bulk), model.signal.at(0.0)
@@ -125,7 +125,7 @@ def _quasi_static(model: Model, resolution: Resolution, ts: Array, two_time: boo
     values = (
         output,
         orbits.variance,
-        orbits.stability,
+        model.gain**2 * orbits.square_slope,
         critical_time,
         integral,
         plateau,

@@ -111,7 +111,8 @@ def _stationary(model: Model, resolution: Resolution, output: Array) -> Stationa
 
     energy = ground_energy(orbit) * (model.time_constant / orbit.decay_time) ** 2
     energy = jnp.where(orbit.falls, energy, 0)
-    slope = jnp.sqrt(bulk.phi.mean_square_slope(*law))
+    flat = orbit.square_slope == 0  # as for silent rectifiers
+    slope = jnp.where(flat, 0, jnp.sqrt(jnp.where(flat, 1, orbit.square_slope)))
     lyapunov = jnp.where(
         orbit.falls,
         -energy / (1 + jnp.sqrt(jnp.maximum(1 - energy, tiny()))),
@@ -122,7 +123,8 @@ def _stationary(model: Model, resolution: Resolution, output: Array) -> Stationa
     bottom = bracketed_root(lambda x: legendre_sum(force, x), jnp.zeros(()), jnp.ones(()))
     bottom = jnp.where(legendre_sum(force, jnp.zeros(())) < 0, bottom, 0)  # noise can outrun it
     well = orbit.variance - (orbit.variance - orbit.plateau) * bottom**2
-    values = orbit.variance, orbit.plateau, orbit.stability, lyapunov / model.time_constant
+    stability = model.gain**2 * orbit.square_slope
+    values = orbit.variance, orbit.plateau, stability, lyapunov / model.time_constant
     means = jnp.zeros(()) if orbit.mean is None else orbit.mean, bulk.phi.mean(*law)
     values = masked(status, (*values, orbit.decay_time, well, *means), (model, output))
     return Stationary(model, norm(output), *values, status, orbit, resolution)

@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..numerics.arrays import select
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .bulk import VARIANCES, Bulk, depth_rule, is_rough, is_truncated
@@ -93,14 +94,14 @@ def threshold(bulk: Bulk) -> Threshold:
     endless = excess[-1] > 0
     exists = jnp.any(excess > 0) & ~endless
     last = jnp.max(jnp.where(exists & (excess > 0), jnp.arange(len(grid)), 0))
-    gain = jnp.where(exists, bulk.gain, 1)
+    bulk = select(exists, bulk, fixed)  # or an edge that does not exist would give NaN gradients
+    gain = bulk.gain
     variance = bracketed_root(
         lambda u: 1 - gain**2 * onset(bulk, u).softness,
         grid[last],
         jnp.where(exists, grid[last + 1], 0),
     )
-    # Where there is no edge, any harmless variance serves.
-    found = onset(bulk, jnp.where(exists, variance, _harmless(bulk)))
+    found = onset(bulk, jnp.where(exists, variance, 1))
     needed = jnp.where(exists, found.static_variance, jnp.where(endless, jnp.inf, 0))
     unresolved = endless & bulk.activation.saturates()
     unresolved |= is_unresolved(bulk, jnp.where(exists, variance, 1))
@@ -123,11 +124,6 @@ def threshold(bulk: Bulk) -> Threshold:
     silent = bulk.activation(jnp.zeros(()) if bulk.bias is None else bulk.bias) == 0
     at_rest = silent & states.at_rest[0]
     return Threshold(variance, needed, excess, peak, chaotic, at_rest, status.then(own))
-
-
-def _harmless(bulk: Bulk) -> float:
-    """A variance at which the mean exists if it ever does, so that no derivative is NaN."""
-    return 1.0 if bulk.bias is None else 1e-3
 
 
 def is_unresolved(bulk: Bulk, variance: Array) -> Array:

@@ -269,7 +269,7 @@ def _answers(model: Model, plan: Plan, searched: Answer, deadline: Array) -> tup
     return masked(known, level, model), Answer(masked(status, time, inputs), status)
 
 
-@partial(compiled, static_argnums=1)
+@partial(compiled, quick=False, static_argnums=1)
 def _slow_transition(model: Model, resolution: Resolution, deadline: Array) -> Transition:
     bulk = Bulk.plain(model, resolution)
     edge = threshold(bulk)

@@ -49,7 +49,9 @@ class ReLU(Activation):
         rest = one.deviation * other.deviation * spread * one.density * density(other.given.z)
         for a, b in (one, other), (other, one):
             rest += a.mean * b.deviation * b.density * a.given.below
-        return (one.mean * other.mean + covariance) * both + rest
+        # Rounding takes ρ just past 1. Further out, a negative variance could feed on itself.
+        most = 1.01 * one.deviation * other.deviation
+        return (one.mean * other.mean + jnp.clip(covariance, -most, most)) * both + rest
 
     def partials(self, covariance: Array, left: Array, right: Array, *means: Array) -> list[Array]:
         # By Price's theorem, these are E φ'φ', then E φ''φ / 2 and E φ'φ for each side.

@@ -97,6 +97,11 @@ def damping(variances: Array) -> Array:
     return lax.rsqrt(jnp.maximum(variances[:, -1:] / jnp.maximum(variances[-1, -1], 1), 1))
 
 
+def negligible(model: Model, peak: Array) -> Array | float:
+    """A Δ below which rectified activity has died. Having no scale, it would never turn linear."""
+    return epsilon() ** 0.5 * jnp.minimum(peak, 1) if model.activation.kinked else 0.0
+
+
 def units(model: Model, history: History, evidence: Evidence, peaks: Peaks) -> Units:
     """Relative units, because a small variance or output can grow by orders of magnitude.
 
@@ -110,6 +115,7 @@ def units(model: Model, history: History, evidence: Evidence, peaks: Peaks) -> U
     output = jnp.maximum(
         jnp.min(jnp.max(jnp.abs(evidence.output), axis=1)), jnp.minimum(peaks.output, 1)
     )
+    row += negligible(model, peaks.variance)
     ones, mean, shifted = jnp.ones_like(weights), None, []
     if evidence.mean is not None:
         # A bias that wakes rectified units does so with a kink, from a variance of 0.

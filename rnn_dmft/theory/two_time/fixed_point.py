@@ -51,8 +51,10 @@ class FixedPoint(NamedTuple):
     effort: Array
 
 
-def find_fixed_point(block: Block, guess: Guess, active: Array, tolerance: Array) -> FixedPoint:
-    """Iterate Δ → C → ŷ → Δ."""
+def find_fixed_point(
+    block: Block, guess: Guess, active: Array, tolerance: Array, peak: Array
+) -> FixedPoint:
+    """Iterate Δ → C → ŷ → Δ. `peak` is the largest variance so far."""
     past, widths = block.history, block.operator.widths
     weights = jnp.pad(control.damping(past.variance), ((0, 1), (0, 0)), constant_values=1)
     pattern = guess.pattern * jnp.minimum(widths[-1] / jnp.maximum(widths[-2], 1e-30), 1)
@@ -61,6 +63,7 @@ def find_fixed_point(block: Block, guess: Guess, active: Array, tolerance: Array
     level_mean = None if past.mean is None else jnp.full(len(first), past.mean[-1, -1])
     first, level = block.evaluate(first, guess.correlation, level_mean), jnp.ones_like(block.target)
     size = largest(past.row * weights[:-1]) + _stirred(block, first) + tiny()
+    size += control.negligible(block.model, peak)
     expected = Readout(past.output * level, guess.error * level, guess.overlap)
     newton, half = (
         block.operator.preconditioned(Newton(block, first, expected, size)),

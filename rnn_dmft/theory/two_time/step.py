@@ -84,7 +84,7 @@ def step(
 
     block = push(make_block, solver, state.past, one_by_one=True)
     fixed = lax.stop_gradient(block.value)
-    found = find_fixed_point(fixed, state.guess, active, tolerance)
+    found = find_fixed_point(fixed, state.guess, active, tolerance, state.peaks.variance)
     outcome = push(conclude, block, one_by_one=True)
     longer, evidence, (guess,) = lax.stop_gradient(outcome.value)
     latest = control.Peaks(
