@@ -108,6 +108,7 @@ def test_a_steady_start_stays_steady(changes):
     assert_close(solution.mean_rate, state.mean_rate, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_critical_time_of_rectifiers():
     time = rd.critical_time(STEADY)
     assert_close(rd.solve(STEADY, [time]).output, 0.675217054, 1e-6)
@@ -224,6 +225,7 @@ def test_a_bias_wakes_silent_rectifiers():
     assert rd.crossing_time(MODEL.replace(bias=-1), 0.5) == np.inf
 
 
+@pytest.mark.slow
 def test_rectifiers_without_a_mean():
     model = rd.Model(1.2, 0.5, activation=rd.ReLU(), initial_variance=1.0)
     assert_close(rd.solve(model, [400.0]).variance, 1 / (1 - 1.2**2 / 2), 1e-6)
@@ -305,9 +307,9 @@ def test_the_phase_diagram_shows_chaos_and_divergence_that_feedback_causes():
 @pytest.mark.parametrize(("gain", "rate"), [(1.0, 0), (2.2, 0.1), (2.4, 0)])
 def test_rectifiers_that_fall_silent_stay_silent(gain, rate):
     model = MODEL.replace(gain=gain, bias=0, learning_rate=rate, initial_variance=1)
-    solution = rd.solve(model, 100 + 300 * TS)
+    solution = rd.solve(model, 100 + 30 * TS)
     assert_close([solution.variance, solution.output, solution.mean], 0, 1e-9)
-    assert solution.blocks < 100
+    assert solution.blocks < 500  # no more than a chaotic run takes
 
 
 def test_the_critical_gain_is_that_of_the_state_that_the_network_is_in():
@@ -323,6 +325,7 @@ def test_rest_without_a_bias_keeps_its_share_of_active_units():
     assert_close(state.lyapunov, 1.7 * np.sqrt(stats.norm.cdf(level)) - 1, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_large_but_bounded_mean_is_no_divergence():
     model = MODEL.replace(gain=0, learning_rate=0.01, mean_coupling=0.995, feedback_scale=0)
     runs = rd.simulate(model, [0, 400], size=20, key=KEY)

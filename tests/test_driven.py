@@ -22,7 +22,7 @@ CURVES, STATES = reference("driven_two_time"), reference("driven_stationary")
 MODEL, TS = rd.Model(1.6, 0.2, initial_variance=1.0), np.linspace(0, 30, 10)
 NOISY = MODEL.replace(noise_variance=0.1)
 STEADY = rd.Model(1.7, 0.15, noise_variance=0.1, input=0.2)
-COSTLY = "bias_and_mean_coupling", "sigmoid", "relu_noise"
+COSTLY = "bias_and_mean_coupling", "sigmoid", "softplus", "relu_noise", "noise_least_squares"
 PRECISIONS = pytest.mark.parametrize(
     "tolerance", ["float64", pytest.param("float32", marks=pytest.mark.slow)], indirect=True
 )
@@ -41,7 +41,11 @@ def test_reference_curves(name, tolerance):
 
 
 @PRECISIONS
-@pytest.mark.parametrize("entry", STATES, ids=["noise", "input", "bias", "relu", "plain"])
+@pytest.mark.parametrize(
+    "entry",
+    [*STATES[:2], pytest.param(STATES[2], marks=pytest.mark.slow), *STATES[3:]],
+    ids=["noise", "input", "bias", "relu", "plain"],
+)
 def test_reference_states(entry, tolerance):
     model = reference_model(entry["model"])
     assert_close(rd.critical_feedback(model), entry["critical_feedback"], tolerance)
@@ -165,6 +169,7 @@ def test_a_smooth_schedule_follows_its_closed_form(rule, noise):
     assert_close(rd.solve(model, TS).output, 1 - error, 1e-6)
 
 
+@pytest.mark.slow
 def test_full_forcing_is_an_input():
     wave = rd.Sinusoid(0.8, 15.0)
     forced = rd.solve(MODEL.replace(target=wave, teacher_forcing=1), TS)
@@ -343,6 +348,7 @@ def test_a_network_at_rest_wakes_like_one_nearly_at_rest(drive):
     assert_close(rd.solve(rest, TS).output, rd.solve(nearly, TS, tolerance=1e-8).output, 1e-6)
 
 
+@pytest.mark.slow
 def test_no_noise_leaves_a_network_at_rest_and_faint_noise_is_refused():
     model = rd.Model(1.0, 1.0, noise_variance=0.0)
     assert not rd.solve(model, [1e5]).output.any()

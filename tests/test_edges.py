@@ -115,7 +115,7 @@ def test_impossible_runs_are_refused_before_compiling(target, words, compilation
     compilations.clear()
     with pytest.raises(ValueError, match=words):
         rd.solve(model, [3e5])
-    assert len(compilations) < 3  # only the arguments' conversion
+    assert not [name for name in compilations if name.startswith("jit(_")]  # no stage of a solve
 
 
 @pytest.mark.slow

@@ -94,6 +94,7 @@ def test_erf_threshold_has_a_closed_form():
     assert level == approx(np.sqrt(variance - gain**2 * square), rel=1e-10)
 
 
+@pytest.mark.slow
 def test_a_users_function_gives_what_the_built_in_does():
     # φ(x) = tanh(2x) / 2 is tanh with x and the feedback halved.
     own, built_in = rd.Model(1.5, activation=lambda x: jnp.tanh(2 * x) / 2), rd.Model(1.5)

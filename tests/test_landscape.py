@@ -113,6 +113,7 @@ def test_the_three_methods_converge_as_learning_slows():
         assert np.all(np.diff(gaps) < 0) and 0 < gaps[-1] < final_gap
 
 
+@pytest.mark.slow
 def test_quasi_static_curve_follows_the_exact_one():
     model, after = MODEL.replace(learning_rate=1e-3, target=-1), np.linspace(-500, 8000, 21)
     exact = rd.solve(model, rd.critical_time(model) + after, two_time=True)

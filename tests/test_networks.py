@@ -191,6 +191,7 @@ def test_jumps_that_the_search_cannot_settle_fail_at_once():
         rd.simulate(model, [10], size=4, key=KEY)
 
 
+@pytest.mark.slow
 def test_undeclared_pulses_are_exact_and_smooth_ones_are_seen():
     for onset in 137.3, 256.0, 391.9:
         exact = 1e3 * np.expm1(1e-5) * np.exp((onset - 400) / 100)

@@ -48,6 +48,7 @@ def test_covariances_are_symmetric_and_positive_semidefinite(seed):
         assert np.linalg.eigvalsh(matrix).min() > -1e-6 * max(matrix.max(), 1)
 
 
+@pytest.mark.slow
 def test_errors_fall_with_the_tolerance():
     model = rd.Model(2.0, 0.05, 2.0, initial_variance=1.0)
     exact = rd.solve(model, TS, tolerance=1e-11, history=32).variance

@@ -56,7 +56,7 @@ def find_start(model: Model, size: int) -> Start:
     if model.has_mean:
         orbit = find_orbit(bulk, bulk.held)
         several, exists = orbit.status == "bistable", orbit.status != "diverged"
-        variance, mean = (jnp.nan_to_num(x) * exists for x in (orbit.variance, orbit.mean))
+        variance, mean = jax.tree.map(jnp.nan_to_num, (orbit.variance, orbit.mean))
         rate, chaotic = (fixed.time_constant / orbit.decay_time) ** 2, orbit.chaotic & exists
     else:
         variance, chaotic, rate, exists = _steady_state(fixed)

@@ -64,7 +64,7 @@ def interpolated_root(
     def best(points: Array, values: Array) -> Array:
         return points[jnp.argmin(jnp.nan_to_num(jnp.abs(values[:2]), nan=jnp.inf))]
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(state: tuple) -> tuple:
         points, values, point, _, count = state
         value = function(point)
         # The newest point, the bracket's other end, and the point that was dropped.

@@ -57,7 +57,7 @@ def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Ax
     if gains is None:
         ends = [gain, *(critical_gain(model.replace(target=y), throw=False) for y in (0, size))]
         ends = np.array(ends)[np.isfinite(ends)]
-        gains = np.linspace(0.8 * ends.min(), 1.15 * ends.max(), 200)
+        gains = np.linspace(0.8 * ends.min(), 1.15 * ends.max(), 200 if model.phi.sigmoidal else 80)
     gains = np.sort(as_numbers("gains", gains, NON_NEGATIVE, (1,)))
     models = [model.replace(gain=value) for value in gains]
     levels = np.array([critical_feedback(each, throw=False) for each in models])
@@ -65,11 +65,12 @@ def phase_diagram(model: Model, gains: Any = None, ax: Axes | None = None) -> Ax
         critical_feedback(models[0])  # raises the reason
     top = 1.25 * size or np.max(levels[np.isfinite(levels)], initial=0) or 1
     outputs = np.linspace(0, top, 400)
-    bulks = [
-        Bulk.of(in_working_precision(each), Resolution(default_tolerance())) for each in models
-    ]
-    fields = bulks[0].with_held((model.feedback_scale * outputs) ** 2)
-    counts, chaotic = np.transpose([survey(bulk, fields) for bulk in bulks], (1, 2, 0))
+    counts, chaotic = np.ones((len(outputs), len(gains))), outputs[:, None] < levels
+    if not model.phi.sigmoidal:  # then feedback can also start chaos, or take the state away
+        resolution = Resolution(default_tolerance())
+        bulks = [Bulk.of(in_working_precision(each), resolution) for each in models]
+        fields = bulks[0].with_held((model.feedback_scale * outputs) ** 2)
+        counts, chaotic = np.transpose([survey(bulk, fields) for bulk in bulks], (1, 2, 0))
     for text, colour, alpha, inside in (
         ("chaotic", style.ORANGE, 0.3, (counts == 1) & (chaotic == 1)),
         (

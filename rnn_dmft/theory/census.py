@@ -133,7 +133,7 @@ def _rivals(bulk: Bulk) -> Array:
 def _tabulate(curve: partial, grid: Array) -> tuple[Array, Array]:
     """The curve on a grid, whose points move onto any turn that might hide a pair of roots."""
 
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(state: tuple) -> tuple:
         _, _, grid, count = state
         values = jax.vmap(curve)(grid)
         (left, right), (before, after) = (
@@ -147,7 +147,7 @@ def _tabulate(curve: partial, grid: Array) -> tuple[Array, Array]:
         moved = sum(jnp.pad(jnp.where(turns, x, 0), (n, 2 - n)) for n, x in enumerate(moves))
         return grid, values, jnp.sort(grid + moved), count + 1
 
-    def going(state: tuple[Array, ...]) -> Array:
+    def going(state: tuple) -> Array:
         return jnp.any(state[0] != state[2]) & (state[3] < 6)
 
     return lax.while_loop(going, refine, (0 * grid, 0 * grid, grid, 0))[:2]

@@ -72,19 +72,20 @@ class ReLU(Activation):
             zero, bound = jnp.zeros(()), 1 - epsilon() / 2
             half, rho = Level(zero, zero + 0.5), jnp.clip(rho, -bound, bound)
             spread = jnp.sqrt((1 - rho) * (1 + rho))
-            one, other = (_Side(*side, zero, density(zero), half) for side in (left, right))
+            one, other = (_Side(x[0], x[1], zero, density(zero), half) for x in (left, right))
             return one, other, spread, 0.25 + jnp.arctan(rho / spread) / (2 * math.pi)
         spread, *given = conditional_levels(left[3], right[3], rho)
-        one, other = (_Side(*x[:3], x[5], y) for x, y in zip((left, right), given, strict=True))
+        one, other = (
+            _Side(x[0], x[1], x[2], x[5], y) for x, y in zip((left, right), given, strict=True)
+        )
         return one, other, spread, orthant(Level(*left[3:5]), Level(*right[3:5]), rho, self.nodes)
 
     def moments(self, variance: Array, mean: Array | None = None) -> Moments:
-        deviation, _, mean, *level, _ = self.marginal(
-            variance, 0 * variance if mean is None else mean
-        )
-        active = Level(*level).below
-        rate = mean * active + deviation * density(level[0])
-        return Moments(rate, active, variance * active + mean * rate, active, -mean * rate)
+        centre = jnp.zeros_like(variance) if mean is None else mean
+        deviation, _, _, level, tail, height = self.marginal(variance, centre)
+        active = Level(level, tail).below
+        rate = centre * active + deviation * height
+        return Moments(rate, active, variance * active + centre * rate, active, -centre * rate)
 
     def kernel_curvature(self, variance: Array, mean: Array | None = None) -> Callable:
         variance = jnp.maximum(variance, tiny())

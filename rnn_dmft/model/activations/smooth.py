@@ -72,7 +72,7 @@ class Smooth(Activation):
         return left[1] * right[1] + left[2] * right[2] * rho + total * bounded**2
 
     def kernel_curvature(self, variance: Array, mean: Array | None = None) -> Callable:
-        features, k = self.marginal(variance, mean), np.arange(2.0, self.terms + 2)
+        features, k = self.marginal(variance, mean), jnp.arange(2.0, self.terms + 2)
         scaled = features[3:] * features[0] ** 2
         return lambda drop: _horner(1 - drop * features[0] ** 2, k * (k - 1) * scaled, scaled)
 

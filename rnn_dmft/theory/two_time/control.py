@@ -139,8 +139,9 @@ def units(model: Model, history: History, evidence: Evidence, peaks: Peaks) -> U
 
 def _grown(unit: Units, slopes: Evidence) -> Units:
     """A derivative's errors count against its own size, or that of the value if that is more."""
-    sizes = jax.tree.map(largest, (slopes.rows[-1], slopes.variance, slopes.output, slopes.mean))
-    own = Units(*sizes, jnp.max(jnp.abs(slopes.monitored), axis=(1, 2), keepdims=True))
+    row, variance, output = map(largest, (slopes.rows[-1], slopes.variance, slopes.output))
+    monitored = jnp.max(jnp.abs(slopes.monitored), axis=(1, 2), keepdims=True)
+    own = Units(row, variance, output, jax.tree.map(largest, slopes.mean), monitored)
     return jax.tree.map(jnp.maximum, unit, own)
 
 

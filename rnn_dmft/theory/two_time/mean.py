@@ -45,7 +45,7 @@ class MeanEquation(eqx.Module):
     def solve(self, variance: Array, guess: Array) -> Array:
         """m, or NaN if the block is too long to find it."""
 
-        def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def improve(state: tuple) -> tuple:
             mean, _, count = state
             step = self.correction(variance, mean) @ self.residual(variance, mean)
             size = jnp.max(jnp.abs(mean + step) + jnp.sqrt(jnp.abs(variance)))

@@ -72,9 +72,10 @@ class AtTimes(SaveAt):
         return valid_times(self.ts)
 
     def blank(self, history: History) -> Samples:
-        law = jax.tree.map(lambda past: past[-1, -1], history.law)
-        parts = history.output, *law, *((history.row, history.edges) if self.rows else (None, None))
-        return jax.tree.map(lambda x: jnp.zeros((len(self.ts), *x.shape)), Samples(*parts))
+        variance, mean = jax.tree.map(lambda past: past[-1, -1], history.law)
+        row, edges = (history.row, history.edges) if self.rows else (None, None)
+        parts = Samples(history.output, variance, mean, row, edges)
+        return jax.tree.map(lambda x: jnp.zeros((len(self.ts), *x.shape)), parts)
 
     def collect(self, record: Samples, pieces: Piece, watch: Watch) -> Samples:
         ts, ends = self.ts, jnp.where(pieces.accepted, lax.stop_gradient(pieces.end), -1)

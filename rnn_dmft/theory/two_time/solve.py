@@ -168,7 +168,7 @@ def _observe(
             covariance = covariance_grid(samples._replace(variance=variance), ts)
             sides = (side for x in jax.tree.leaves(law) for side in (x[:, None], x[None]))
             correlation = solver.phi.kernel(covariance, *sides)
-        arrays = dict(
+        arrays: dict[str, Any] = dict(
             zip(CURVES, (output, variance, stability, correlation, covariance), strict=True)
         )
         arrays["mean"] = jnp.zeros(count) if samples.mean is None else samples.mean
