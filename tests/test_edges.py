@@ -42,7 +42,8 @@ def test_a_faint_start_is_not_taken_for_a_level_output():
 )
 def test_a_large_peak_does_not_loosen_later_errors(changes):
     model = MODEL.replace(**changes)
-    solution, tight = rd.solve(model, TS), rd.solve(model, TS, tolerance=1e-9)
+    ts = np.linspace(0, 60, 121)
+    solution, tight = rd.solve(model, ts), rd.solve(model, ts, tolerance=1e-9)
     assert_close(solution.variance, tight.variance, 1e-6)
     assert_close(solution.output, tight.output, 1e-6)
 

@@ -14,6 +14,7 @@ from ...model.model import Model
 from ...numerics.arrays import clipped, epsilon, interior, is_double, largest, tiny
 from ...numerics.collocation import interpolation_matrix, radau, to_legendre
 from ...numerics.jets import Jet
+from ..resolution import finest_tolerance
 from .block import Block, Point, Readout
 from .history import History, merge_losses
 
@@ -226,6 +227,13 @@ def caution(model: Model) -> Array | float:
     if model.noise is None:
         return driven
     return jnp.clip(model.noise / 2.5, driven, 20 if is_double() else 6)
+
+
+def hindsight(model: Model, peak: Array, tolerance: Array) -> Array | float:
+    """A factor on the tolerance. The readout keeps a huge output's errors after it has gone."""
+    if not model.is_moving:
+        return 1.0
+    return jnp.minimum(jnp.maximum(100 / (peak + 1), finest_tolerance() / tolerance), 1)
 
 
 def cusp_error(model: Model, history: History, evidence: Evidence, tolerance: Array) -> Array:

@@ -65,6 +65,7 @@ def step(
         (solver.value, state.history, until, tightening)
     )
     model, tolerance = own.model, tightening * own.tolerance
+    tolerance *= control.hindsight(model, state.peaks.output, tolerance)
     active = state.status.ok & (past.time < until)
 
     def make_block(solver: "TwoTimeSolver", history: History) -> Block:
