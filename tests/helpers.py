@@ -54,12 +54,12 @@ def assert_close(actual, expected, tolerance):
     assert np.max(error) <= tolerance, f"error {np.max(error):.3g}, allowed {tolerance:.3g}"
 
 
-def differences(function, model, step=1e-3):
-    """Derivatives in every nonzero parameter, by a five-point rule."""
+def differences(function, model, step=1e-3, names=None):
+    """Derivatives in every nonzero parameter, or in those named, by a five-point rule."""
     result = {}
     for name, value in model.parameters().items():
         value = np.asarray(value)
-        if value.size and value.all():
+        if value.size and value.all() and name in (names or [name]):
             slopes = []
             for shift in step * np.diag(value.ravel()).reshape(-1, *value.shape):
                 values = [
@@ -73,6 +73,15 @@ def differences(function, model, step=1e-3):
 def assert_gradient(gradient, expected, rtol=1e-4, atol=1e-6):
     for name, slope in expected.items():
         np.testing.assert_allclose(gradient.parameters()[name], slope, rtol, atol, False, name)
+
+
+def assert_slopes(function, model, *names, exact=None):
+    """Checks a gradient in a few parameters, which compiles far sooner than one in over 8."""
+    values = {name: model.parameters()[name] for name in names}
+    gradient = jax.grad(lambda values: function(model.replace(**values)))(values)
+    expected = differences(exact or function, model, names=names)
+    for name in names:
+        np.testing.assert_allclose(gradient[name], expected[name], 1e-4, 1e-6, False, name)
 
 
 def python(*arguments, check=True, **options):

@@ -219,6 +219,7 @@ def test_a_second_run_compiles_nothing(tmp_path):
     assert first.stdout == second.stdout
 
 
+@pytest.mark.slow
 def test_rectified_networks_from_flags_and_files(run, tmp_path):
     (tmp_path / "sweep.toml").write_text(
         'function = "critical_feedback"\n[model]\ngain = 1.7\nactivation = "relu"\n'

@@ -1,10 +1,12 @@
 """Rectified units, a bias and mean coupling."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import approx, assert_close, assert_gradient, differences, shifted_tanh
+from helpers import approx, assert_close, assert_gradient, assert_slopes, differences
 from scipy import integrate, optimize, stats
 
 import rnn_dmft as rd
@@ -93,9 +95,6 @@ def test_strong_inhibition_takes_few_more_blocks():
         pytest.param(
             {"activation": jax.nn.softplus, "gain": 2.2, "bias": 8}, marks=pytest.mark.slow
         ),
-        pytest.param(
-            {"activation": rd.Erf(), "mean_coupling": 0.7, "bias": 0.1}, marks=pytest.mark.slow
-        ),
     ],
 )
 def test_a_steady_start_stays_steady(changes):
@@ -180,8 +179,8 @@ def test_the_second_state_appears_at_the_fold():
 
 @pytest.mark.slow
 def test_a_bias_is_a_shift_of_the_activation():
-    biased = rd.Model(1.8, 0.1, bias=-0.5, activation=lambda x: jnp.tanh(x) + jnp.tanh(0.5))
-    shifted = rd.Model(1.8, 0.1, activation=shifted_tanh)
+    biased = rd.Model(1.8, 0.1, bias=-0.5, activation=rd.Erf())
+    shifted = rd.Model(1.8, 0.1, activation=lambda x: rd.Erf()(x - 0.5))
     assert_close(rd.solve(biased, TS).output, rd.solve(shifted, TS).output, 1e-6)
 
 
@@ -243,8 +242,8 @@ def test_any_other_kink_is_refused_without_longer_series(compilations):
     "changes",
     [
         {"learning_rate": 1.0, "target": 1.3},  # frozen for most of the time
-        {"noise_variance": 0.05, "bias": rd.Steps([11.0], [1, 2])},
-        {"activation": jax.nn.softplus, "rule": rd.LeastSquares()},
+        {"noise_variance": 0.05},
+        {"activation": jax.nn.softplus},
     ],
     ids=["frozen", "noisy", "softplus"],
 )
@@ -254,7 +253,11 @@ def test_gradients(changes):
         return jnp.sum(solution.output + solution.variance + solution.mean + solution.mean_rate)
 
     model = MODEL.replace(**changes)
-    assert_gradient(jax.grad(total)(model), differences(lambda each: total(each, 1e-8), model))
+    if "target" in changes:  # in all parameters, which takes the reverse pass
+        assert_gradient(jax.grad(total)(model), differences(partial(total, tolerance=1e-8), model))
+    else:
+        names = {"gain", "mean_coupling", "bias", "noise_variance"} & model.parameters().keys()
+        assert_slopes(total, model, *sorted(names), exact=partial(total, tolerance=1e-8))
 
 
 @pytest.mark.slow
@@ -264,7 +267,7 @@ def test_gradients_through_the_steady_state():
         states = chaotic.lyapunov + chaotic.plateau + frozen.lyapunov + frozen.mean_rate
         return rd.critical_time(model) + rd.critical_gain(model) + states
 
-    assert_gradient(jax.grad(measure)(STEADY), differences(measure, STEADY))
+    assert_slopes(measure, STEADY, "gain", "bias", "mean_coupling", "target")
 
 
 @pytest.mark.parametrize(

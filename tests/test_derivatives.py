@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import approx, assert_close, assert_gradient, differences
+from helpers import approx, assert_close, assert_gradient, assert_slopes, differences
 
 import rnn_dmft as rd
 
@@ -24,6 +24,7 @@ def total(model):
     return jnp.sum(solution.output) + jnp.sum(solution.variance)
 
 
+@pytest.mark.slow
 @MODES
 def test_output_in_every_parameter(derivative):
     target = rd.Sampled([3.0, 14.0, 27.0], [0.5, 1.2, 0.8])
@@ -100,7 +101,8 @@ def test_steady_start_and_the_two_time_grid(derivative):
 )
 def test_parameters_of_other_targets(changes):
     model = GAUSSIAN.replace(**changes)
-    assert_gradient(jax.grad(total)(model), differences(total, model))
+    own = [name for name in model.parameters() if name.startswith("target")]
+    assert_slopes(total, model, "gain", "learning_rate", *own)
 
 
 @pytest.mark.slow

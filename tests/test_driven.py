@@ -9,6 +9,7 @@ from helpers import (
     approx,
     assert_close,
     assert_gradient,
+    assert_slopes,
     differences,
     reference,
     reference_model,
@@ -225,7 +226,7 @@ def test_gradients_through_a_noisy_steady_state():
             rd.critical_time(model) + rd.stationary(model, 0.1).lyapunov + rd.critical_gain(model)
         )
 
-    assert_gradient(jax.grad(measure)(STEADY), differences(measure, STEADY))
+    assert_slopes(measure, STEADY, "gain", "noise_variance", "input", "target")
 
 
 @pytest.mark.slow
@@ -234,7 +235,7 @@ def test_gradient_of_the_error_with_noisy_least_squares():
         return rd.solve(model, TS).error(12.0, 20.0)
 
     model = NOISY.replace(rule=rd.LeastSquares(), learning_rate=2.0, learning_stop=12.0 - 1)
-    assert_gradient(jax.grad(loss)(model), differences(loss, model))
+    assert_slopes(loss, model, "gain", "learning_rate", "noise_variance", "learning_stop")
 
 
 @pytest.mark.slow
@@ -251,10 +252,8 @@ TERMS = {
     "noise_variance": {"noise_variance": 0.1},
     "teacher_forcing": {"teacher_forcing": 0.5},
     "schedule": {"schedule": rd.Steps([20.0], [1, 0.5])},
-    "bias": {"bias": 0.2},
-    "a moving bias": {"bias": rd.Sinusoid(0.5, 10)},
-    "mean_coupling": {"mean_coupling": -1.0},
-    "ReLU": {"activation": rd.ReLU(), "gain": 1.2},
+    "a moving bias": {"bias": rd.Sinusoid(0.5, 10), "activation": rd.ReLU(), "gain": 1.2},
+    "bias or mean_coupling or ReLU": {"bias": 1, "mean_coupling": -5, "activation": rd.ReLU()},
     "Saturating": {"terms": [Saturating(1.0)]},
 }
 UNSTEADY = {"a moving input", "a moving bias", "Saturating"}

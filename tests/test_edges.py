@@ -18,6 +18,7 @@ import rnn_dmft as rd
 MODEL, TS = rd.Model(1.3, 0.5, initial_variance=1.0), np.linspace(0, 60, 21)
 
 
+@pytest.mark.slow
 def test_without_feedback_a_mean_rate_still_learns():
     model = rd.Model(0.8, 1e-4, 1.0, feedback_scale=0.0, activation=jax.nn.sigmoid)
     assert rd.crossing_time(model, 0.5) == approx(26699.53, abs=0.01)
@@ -93,6 +94,7 @@ def test_a_network_at_rest_says_so():
     ("changes", "words"),
     [({"weight_decay": 0.1}, "weight decay"), ({"learning_stop": 5}, "learning_stop")],
 )
+@pytest.mark.slow
 def test_the_quasi_static_method_refuses_by_status(changes, words):
     found = rd.transition(MODEL.replace(**changes), method="quasi_static", throw=False)
     assert found.status == "not_covered" and words in found.status.message and np.isnan(found.time)

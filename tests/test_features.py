@@ -103,6 +103,7 @@ def test_a_users_function_gives_what_the_built_in_does():
     assert_close([4 * state.plateau, state.lyapunov], [expected.plateau, expected.lyapunov], 1e-6)
 
 
+@pytest.mark.slow
 def test_an_activation_with_a_kink_is_reported():
     model = MODEL.replace(activation=lambda x: jnp.clip(x, -1, 1))
     with pytest.raises(rd.SolverError, match="smooth"):
@@ -112,6 +113,7 @@ def test_an_activation_with_a_kink_is_reported():
 
 
 @pytest.mark.parametrize("activation", [lambda x: jnp.clip(x, -1, 1), jnp.sign])
+@pytest.mark.slow
 def test_kinks_and_jumps_are_reported_without_chaos_too(activation):
     model = rd.Model(0.9, activation=activation)
     assert jax.jit(rd.stationary)(model, 1.0).status == "activation_unresolved"

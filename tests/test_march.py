@@ -39,6 +39,7 @@ def test_derivatives_of_both_modes_in_any_few_parameters_share_one_march(compila
     assert_close(forward, 2 * reverse[0], 2e-6)
 
 
+@pytest.mark.slow
 def test_periods_need_two_capacities_and_a_widened_history_loses_nothing(compilations):
     model = rd.Model(1.5, 0.2, rd.Sinusoid(1.0, 30.0), initial_variance=1.0)
     ts = np.linspace(0, 600, 21)

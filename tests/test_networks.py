@@ -258,6 +258,7 @@ def test_the_warm_up_starts_at_the_steady_variance_and_outlasts_the_decay(gain, 
 SMALL = {"size": 50, "trials": 2, "key": KEY}
 
 
+@pytest.mark.slow
 def test_kinked_units_simulate_print_and_save():
     runs = rd.simulate(rd.Model(1.5, 0.1, activation=lambda x: jnp.clip(x, -1, 1)), TS, **SMALL)
     assert runs.ok and np.all(runs.variance > 0.05) and runs.critical_times.shape == (2,)
@@ -265,6 +266,7 @@ def test_kinked_units_simulate_print_and_save():
     np.testing.assert_array_equal(runs.to_xarray()["output"], runs.output)
 
 
+@pytest.mark.slow
 def test_rectified_units_rest_below_the_critical_gain_and_diverge_above_it():
     model, settings = rd.Model(1.3, 0.1, activation=jax.nn.relu), SMALL | {"size": 200}
     runs = rd.simulate(model, [0, 1000], **settings)

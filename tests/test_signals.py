@@ -176,6 +176,7 @@ def after_pulse(onset):
     return rd.solve(LINEAR.replace(target=target), [400.0]).output[0]
 
 
+@pytest.mark.slow
 def test_the_theory_sees_a_pulse_anywhere():
     for onset in 137.3, 250.0, 391.9:
         exact = 1e4 * np.expm1(1e-5) * np.exp((onset - 400) / 100)

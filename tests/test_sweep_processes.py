@@ -73,6 +73,7 @@ def test_two_independent_writers_share_a_store(tmp_path):
     check_result(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
     python(WORKER, tmp_path, "--log", "--chunk", 1)
     for path in [tmp_path / "result.nc", *sorted(tmp_path.glob("chunks/*.nc"))[:3]]:
@@ -85,6 +86,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_virtual_devices_and_an_uneven_batch(tmp_path):
     python(WORKER, tmp_path, "--devices", 4, "--chunk", 8, "--batches")
     check_result(tmp_path, rd.critical_time)

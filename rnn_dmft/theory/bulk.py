@@ -47,10 +47,11 @@ class Bulk(eqx.Module):
     @staticmethod
     def of(model: Model, resolution: Resolution) -> "Bulk":
         noise, accuracy, padding = model.noise, resolution.accuracy, None
-        if noise is not None:  # its threshold is written in derivatives of the kernel
+        if noise is not None:
             floor = 1e-14 if is_double() else 1e-9
             padding = jax.lax.stop_gradient(jnp.maximum(floor - noise, 0))
             noise = noise + padding
+        if noise is not None or not model.phi.sigmoidal:  # a census is in the kernel's derivatives
             accuracy = min(accuracy, Resolution.for_derivatives().accuracy)
         held = None
         if model.input is not None or model.terms is not None:
@@ -152,7 +153,9 @@ def is_truncated(bulk: Bulk, variance: Array, mean: Array | None = None) -> Arra
     (theta, weights), found = depth_rule(), phi.moments(variance, mean)
     integral = variance * weights @ phi.kernel_curvature(variance, mean)(variance * (1 - theta))
     missed = found.square_slope - found.mean_slope**2 - integral
-    return jnp.abs(missed) > 10 * default_tolerance() * jnp.maximum(found.square_slope, 1e-3)
+    # What a series misses all lies where the orbit starts, and so counts in full.
+    allowed = (10 if phi.sigmoidal else 0.05) * default_tolerance()
+    return jnp.abs(missed) > allowed * jnp.maximum(found.square_slope, 1e-3)
 
 
 def fixed_point_variance(bulk: Bulk, static_variance: Array | None) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from ..model.model import Model, as_model, in_working_precision
 from ..model.terms.base import Term
+from ..numerics.compiling import is_plain
 from ..status import Status
 from .resolution import Resolution, resolved
 
@@ -24,6 +25,8 @@ class Answer(NamedTuple):
 def attempt(core: Callable[..., Result], model: Model, throw: bool, *arguments: Any) -> Result:
     """Run `core(model, resolution, *arguments)` for a stationary problem, and check its status."""
     model = in_working_precision(as_model(model))
+    if throw and not all(term.is_static for term in model.all_terms) and is_plain(model):
+        coverage(model, lambda term: term.is_static).check()  # sooner than a compilation
     result: Any = resolved(
         lambda resolution, _: core(model, resolution, *arguments),
         model,
