@@ -112,7 +112,7 @@ def solve(
         ts: increasing times from 0 up. They do not affect the accuracy.
         two_time: also return C and Δ on ts × ts.
         tolerance: the error allowed, relative to max(1, |value|). By default 1e-6 in float64
-            and 1e-4 in float32.
+            and 1e-4 in float32; 1e-7 in float64 for least squares with a learning stop.
         history: the number of panels that hold the past. By default it follows the target.
         throw: raise on failure. Otherwise, and always under `jit` or `vmap`, a failure gives
             NaN and a `status` that says why.

@@ -58,6 +58,8 @@ class TwoTimeSolver(eqx.Module):
         two_time: bool = False,
     ) -> None:
         self.model = in_working_precision(as_model(model))
+        if tolerance is None and is_double() and _runs_free(model):
+            tolerance = default_tolerance() / 10
         self.tolerance, self.two_time = _as_tolerance(tolerance), np.asarray(bool(two_time))
         # Looser tolerances share the default's compilation.
         accuracy = 1.001 * min(float(self.tolerance), default_tolerance())
@@ -109,6 +111,11 @@ def usual_panels(accuracy: float, two_time: bool) -> int:
     """Enough history for a constant target."""
     digits = round(math.log10(default_tolerance() / accuracy))
     return (11 if is_double() else 19) + 4 * digits + 4 * two_time
+
+
+def _runs_free(model: Model) -> bool:
+    """Whether least squares is tested after training, when the phase adds up its errors."""
+    return model.learning_stop is not None and model.rule.theory_memory(1) is not None
 
 
 def _as_tolerance(tolerance: float | None) -> np.ndarray:
