@@ -123,6 +123,7 @@ def test_the_exponent_of_noisy_rectifiers_vanishes_at_their_threshold(noise):
     assert abs(rd.stationary(model, rd.critical_feedback(model)).lyapunov) < 2e-7
 
 
+@pytest.mark.slow
 def test_growth_without_bound_is_reported_with_its_time():
     # With no mean, a fixed point's variance grows at the rate 2 (g / √2 - 1) or faster.
     model = MODEL.replace(gain=2.0, bias=0, mean_coupling=0, learning_rate=0)

@@ -74,6 +74,7 @@ def test_a_term_of_ones_own_reaches_the_networks():
     assert runs.network(3)[0].input_weights.shape == (400, 1)
 
 
+@pytest.mark.slow
 def test_noise_alone_is_an_ornstein_uhlenbeck_process_also_between_steps():
     # Steps are 1/8 long, and these times lie midway, where a straight line would lack 3%.
     ts = np.arange(50) * 2 + 1 / 16

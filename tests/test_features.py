@@ -120,6 +120,7 @@ def test_kinks_and_jumps_are_reported_without_chaos_too(activation):
     assert np.isnan(rd.critical_feedback(model, throw=False))
 
 
+@pytest.mark.slow
 def test_a_quiet_state_beside_a_chaotic_one_has_no_threshold():
     model = rd.Model(2.2, activation=lambda x: jnp.tanh(x - 1) + jnp.tanh(1.0))
     with pytest.raises(rd.SolverError, match="bistable"):

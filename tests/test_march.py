@@ -50,6 +50,7 @@ def test_periods_need_two_capacities_and_a_widened_history_loses_nothing(compila
     assert_close(solutions[-1].output, whole.output, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_pool_of_lanes_gives_what_each_lane_does_alone():
     gains = np.linspace(1.8, 1.1, 40)
     batch = jax.vmap(lambda gain: rd.critical_time(MODEL.replace(gain=gain)))(gains)

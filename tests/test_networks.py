@@ -246,6 +246,7 @@ def test_every_product_asks_for_full_precision_and_nothing_calls_back(float32):
     ("gain", "activation"),
     [(1.05, rd.Tanh()), (1.3, rd.Tanh()), (4.0, rd.Tanh()), (0.8, rd.Tanh()), (2.2, shifted_tanh)],
 )
+@pytest.mark.slow
 def test_the_warm_up_starts_at_the_steady_variance_and_outlasts_the_decay(gain, activation):
     model = rd.Model(gain, activation=activation, time_constant=2.0)
     start, state = jax.jit(find_start)(model, 10**6), rd.stationary(model)

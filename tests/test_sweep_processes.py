@@ -55,6 +55,7 @@ def check_result(folder, function=lambda model: rd.critical_feedback(model) / mo
     )
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_computes_only_what_is_missing(tmp_path):
     with start(tmp_path, "--log", "--chunk", 1) as process:
         while len(list(tmp_path.glob("chunks/*.nc"))) < 10 and process.poll() is None:
