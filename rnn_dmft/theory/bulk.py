@@ -75,6 +75,11 @@ class Bulk(eqx.Module):
         """Whether it has one state, which is chaotic up to an edge and a fixed point beyond."""
         return self.activation.sigmoidal and self.noise is None
 
+    @property
+    def rest(self) -> Array:
+        """x in a network that nothing stirs."""
+        return jnp.zeros(()) if self.bias is None else self.bias
+
     def mean(self, variance: Array, rival: Array | bool = False) -> Array | None:
         """A stable root of m = J₀ E φ + b, or NaN if there is none. None if x has no mean.
 

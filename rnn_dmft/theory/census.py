@@ -51,7 +51,7 @@ def census(bulk: Bulk, static_variance: Array) -> Census:
         return balance(bulk, variance, rival).static_variance - static_variance
 
     def search(rival: Array) -> tuple[Array, Array]:
-        """The lowest and the highest state of one curve, and whether each is at rest."""
+        """The lowest and the highest state of one curve, and which curve that is."""
         curve, grid = partial(surplus, rival=rival), jnp.maximum(variances(), least)
         if bulk.activation.sigmoidal:  # its curve rises throughout
             most = 2 * (bulk.gain**2 + static_variance) + 4 * least

@@ -9,26 +9,24 @@ depend on α. The output climbs in two legs, to ŷ_c and beyond it. On the first
 and on the second ŷ = ŷ_c cosh w: geometric far from ŷ_c, and smooth at M's square root there.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..model.model import Model, as_model
+from ..model.model import Model
 from ..model.rules.delta import DeltaRule
 from ..model.targets.base import Target
 from ..numerics.arrays import epsilon, is_double, norm, select
 from ..numerics.collocation import interpolation_matrix, lagrange, radau
-from ..numerics.compiling import is_plain
 from ..numerics.linear import inverse
 from ..numerics.roots import bracketed_root
 from ..status import Status
 from .bulk import Bulk
-from .driver import Answer, attempt, coverage
+from .driver import Answer, coverage
 from .orbit import Orbit
 from .orbit_search import orbit_from_edge
 from .resolution import Resolution, default_tolerance
@@ -53,13 +51,6 @@ def slow_coverage(model: Model) -> Status:
         ReLU=model.activation.kinked,
         weight_decay=model.weight_decay != 0,
     )
-
-
-def attempt_slowly(core: Callable[..., Any], model: Model, throw: bool, *arguments: Any) -> Any:
-    """`attempt`, which spares a model that is sure to be refused its long compilation."""
-    if throw and is_plain(as_model(model)) and not (status := slow_coverage(model)).ok:
-        status.check()
-    return attempt(core, model, throw, *arguments)
 
 
 def fast_integral(bulk: Bulk, orbit: Orbit) -> Array:

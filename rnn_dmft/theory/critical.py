@@ -77,7 +77,7 @@ def _critical_gain(model: Model, resolution: Resolution, target: Array) -> Answe
         limit = jax.lax.rsqrt(1 - frozen_field(unit, huge, bulk.mean(huge)) / huge + ~endless)
         gain = jnp.where(endless, limit, gain)
         # Without a field, rectifiers under a negative bias are silent whatever the gain.
-        rest = jnp.zeros(()) if bulk.bias is None else bulk.bias
+        rest = bulk.rest
         silent = (rest < 0) & (bulk.activation(rest) == 0) & (bulk.activation.slope(rest) == 0)
         silent &= (static_variance == 0) & (bulk.noise is None)
         status = status.then(select(silent, Status.first(), _confirm(bulk, gain, static_variance)))

@@ -10,7 +10,6 @@ from jax import Array
 
 from ..model.model import Model, as_model, in_working_precision
 from ..model.terms.base import Term
-from ..numerics.compiling import is_plain
 from ..status import Status
 from .resolution import Resolution, resolved
 
@@ -22,11 +21,25 @@ class Answer(NamedTuple):
     status: Status
 
 
-def attempt(core: Callable[..., Result], model: Model, throw: bool, *arguments: Any) -> Result:
-    """Run `core(model, resolution, *arguments)` for a stationary problem, and check its status."""
+def _moving_terms(model: Model) -> Status | None:
+    moves = not all(term.is_static for term in model.all_terms)
+    return coverage(model, lambda term: term.is_static) if moves else None
+
+
+def attempt(
+    core: Callable[..., Result],
+    model: Model,
+    throw: bool,
+    *arguments: Any,
+    covered: Callable[[Model], Status | None] = _moving_terms,
+) -> Result:
+    """Run `core(model, resolution, *arguments)` for a stationary problem, and check its status.
+
+    A model that `covered` is seen to refuse is spared the compilation.
+    """
     model = in_working_precision(as_model(model))
-    if throw and not all(term.is_static for term in model.all_terms) and is_plain(model):
-        coverage(model, lambda term: term.is_static).check()  # sooner than a compilation
+    if throw and (status := covered(model)) is not None and status.failed_with("not_covered"):
+        status.check()
     result: Any = resolved(
         lambda resolution, _: core(model, resolution, *arguments),
         model,

@@ -16,7 +16,6 @@ from ..results import Columns, Result, curves, scalars, to_dataset
 from ..status import Status
 from .bulk import Bulk
 from .climb import (
-    attempt_slowly,
     covered_climb,
     fast_integral,
     field_at,
@@ -24,7 +23,7 @@ from .climb import (
     plateau_correlation,
     slow_coverage,
 )
-from .driver import Answer, masked
+from .driver import Answer, attempt, masked
 from .orbit_search import orbit_from_edge
 from .resolution import Resolution
 from .threshold import critical_field, threshold
@@ -82,7 +81,7 @@ def quasi_static(
             f"two_time=True at {len(ts)} times", 30 * len(ts) ** 2, "ask for fewer times"
         )
     require_memory(f"quasi_static at {len(ts):,} times", 200 * len(ts), "ask for fewer times")
-    result = attempt_slowly(_quasi_static, model, throw, ts, bool(two_time))
+    result = attempt(_quasi_static, model, throw, ts, bool(two_time), covered=slow_coverage)
     return altered(result, ts=ts)  # known times stay known under jit
 
 
@@ -142,7 +141,7 @@ def incubation_time(model: Model, throw: bool = True) -> Array:
     Here κ = (E φ')² / (1 - g² (E φ')²). At gain 1.3 it is 0.00377753 / (α σ ŷ*)². It is how long
     the output takes to leave zero, whether or not it goes on to reach ŷ_c.
     """
-    return attempt_slowly(_incubation_time, model, throw).value
+    return attempt(_incubation_time, model, throw, covered=slow_coverage).value
 
 
 @partial(compiled, static_argnums=1)

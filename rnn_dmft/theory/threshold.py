@@ -121,7 +121,7 @@ def threshold(bulk: Bulk) -> Threshold:
         not_converged=~states.exists[0],
     )
     excess = excess if bulk.bias is None else states.excess[0]
-    silent = bulk.activation(jnp.zeros(()) if bulk.bias is None else bulk.bias) == 0
+    silent = bulk.activation(bulk.rest) == 0
     at_rest = silent & states.at_rest[0]
     return Threshold(variance, needed, excess, peak, chaotic, at_rest, status.then(own))
 

@@ -21,8 +21,8 @@ from ..numerics.roots import bracketed_root
 from ..results import Columns, Result
 from ..status import Status
 from .bulk import Bulk, static_coverage
-from .climb import attempt_slowly, slow_coverage, slow_critical_time
-from .driver import Answer, masked
+from .climb import slow_coverage, slow_critical_time
+from .driver import Answer, attempt, masked
 from .resolution import Resolution
 from .threshold import Threshold, critical_field, threshold
 from .two_time.capacity import sized
@@ -66,7 +66,7 @@ def transition(
     """ŷ_c and t_c, with a verdict. The arguments are those of `critical_time`."""
     deadline = _as_deadline(t_max)
     if method == "quasi_static":
-        return attempt_slowly(_slow_transition, model, throw, deadline)
+        return attempt(_slow_transition, model, throw, deadline, covered=slow_coverage)
     if method != "two_time":
         raise ValueError(f'method must be "two_time" or "quasi_static", got {method!r}')
     solver = sized(TwoTimeSolver(as_model(model), tolerance, history), None)

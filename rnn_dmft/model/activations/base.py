@@ -64,7 +64,7 @@ class Activation(eqx.Module):
 
     def features(self, variance: Array, mean: Array | None = None) -> Array:
         """The `marginal`, with the mean if there is one."""
-        return self.marginal(variance, *_present(mean))
+        return self.marginal(variance, *jax.tree.leaves(mean))
 
     def slope(self, x: Array) -> Array:
         return jax.jvp(self.__call__, (x,), (jnp.ones_like(x),))[1]
@@ -126,7 +126,7 @@ class Activation(eqx.Module):
 
     def kernel(self, covariance: Array, left: Array, right: Array, *means: Array | None) -> Array:
         """C from a covariance, two variances, and two means if there are any."""
-        return _kernel(self, covariance, left, right, *_present(*means))
+        return _kernel(self, covariance, left, right, *jax.tree.leaves(means))
 
     def partials(self, covariance: Array, left: Array, right: Array, *means: Array) -> list[Array]:
         """The kernel's elementwise derivatives in each of its arguments."""
@@ -158,10 +158,6 @@ class Activation(eqx.Module):
         exact = self.mean_square(variance, mean)
         error = jnp.abs(self.kernel(variance, variance, variance, mean, mean) - exact)
         return error / jnp.maximum(exact, 1e-6)
-
-
-def _present(*means: Array | None) -> list[Array]:
-    return [mean for mean in means if mean is not None]
 
 
 def _evaluate(

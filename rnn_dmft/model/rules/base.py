@@ -18,7 +18,7 @@ class Lesson(NamedTuple):
         rate: the learning rate α.
         duration: how long the block learns: its length, or 0 while nothing is learned.
         pace: a schedule's factor on learning at each node, or None.
-        triangular: whether `square` is instead on the triangle's nodes, as it is with noise.
+        triangular: whether `square` is instead on the triangle's nodes, as with noise or ReLU.
     """
 
     past: Array
@@ -37,7 +37,7 @@ class Rule(Parameterised):
     """
 
     # Whether its memory follows `Lesson.pace`, and whether it takes a triangular lesson, for
-    # which `overlap` is on the triangle too. The theory refuses a schedule or noise otherwise.
+    # which `overlap` is on the triangle too. The theory otherwise refuses what needs them.
     takes_pace: ClassVar[bool] = False
     takes_triangle: ClassVar[bool] = False
 

@@ -39,7 +39,7 @@ class TwoTimeSolver(eqx.Module):
     Args:
         model: the model to solve.
         tolerance: the error allowed, relative to max(1, |value|). By default 1e-6 in float64
-            and 1e-4 in float32.
+            and 1e-4 in float32; 1e-7 in float64 for least squares with a learning stop.
         history: the number of history panels. By default enough for a constant target, or for
             a moving one about ten periods.
         two_time: whether the error of Δ(t, s) is controlled between the nodes too.

@@ -46,8 +46,7 @@ def steady_origin(bulk: Bulk, edge: Threshold | None, panels: int) -> Origin:
         return origin
     # Learning would magnify the activity that the padding alone gives a network at rest.
     own, zero = lax.stop_gradient(bulk), jnp.zeros(())
-    rest = zero if own.bias is None else own.bias
-    padded = (bulk.padding > 0) & (own.with_held(own.activation(rest) ** 2) == 0)
+    padded = (bulk.padding > 0) & (own.with_held(own.activation(own.rest) ** 2) == 0)
     padded &= own.gain**2 * own.activation.mean_square_slope(zero, own.bias) <= 1 + 8 * epsilon()
     row, variance = (x - padded * lax.stop_gradient(x) for x in (row, state.variance))
     status = Status.first(faint_noise=padded & (bulk.padding < bulk.noise)).then(state.status)
